@@ -1,0 +1,424 @@
+# The built-in name table: what each engine calls a logical metric.
+#
+# Raw names are listed newest first, and only the first one on a pod's page is
+# read. Counters are spelled as on the page; histograms without _bucket, _sum
+# or _count.
+version: 1
+
+engines:
+  vllm: {}
+  # Some pages have `sglang_` for `sglang:`, so each name is listed twice.
+  sglang:
+    # These ranks work on the same requests. Those of `dp_rank` do not, and add up.
+    copies: [tp_rank, pp_rank, moe_ep_rank]
+    # Priority scheduling reports each queue whole and again by priority.
+    totals: {priority: ""}
+  # `trtllm_` names come from trtllm-serve, `nv_` names from Triton's backend.
+  trtllm:
+    aliases: [tensorrt-llm, tensorrtllm, trt-llm, trtllm-serve, triton-tensorrt-llm]
+  # xLLM's latencies and lengths have no buckets, so it is in no histogram row.
+  xllm: {}
+  tgi:
+    aliases: [text-generation-inference]
+  llamacpp:
+    aliases: [llama.cpp, llama-cpp]
+
+metrics:
+  # Queues
+
+  num_requests_waiting:
+    kind: gauge
+    unit: requests
+    engines:
+      vllm: ["vllm:num_requests_waiting"]
+      sglang: ["sglang:num_queue_reqs", sglang_num_queue_reqs]
+      trtllm:
+        - trtllm_num_requests_waiting
+        - {name: nv_trt_llm_request_metrics, matchLabels: {request_type: waiting}}
+      xllm: [num_waiting_requests]
+      tgi: [tgi_queue_size]
+      llamacpp: ["llamacpp:requests_deferred"]
+
+  num_requests_running:
+    kind: gauge
+    unit: requests
+    engines:
+      vllm: ["vllm:num_requests_running"]
+      sglang: ["sglang:num_running_reqs", sglang_num_running_reqs]
+      trtllm:
+        - trtllm_num_requests_running
+        - {name: nv_trt_llm_request_metrics, matchLabels: {request_type: scheduled}}
+      xllm: [num_running_requests]
+      tgi: [tgi_batch_current_size]
+      llamacpp: ["llamacpp:requests_processing"]
+
+  # SGLang does not swap; AIBrix reads its retracted requests under this name.
+  num_requests_swapped:
+    kind: gauge
+    unit: requests
+    engines:
+      vllm: ["vllm:num_requests_swapped"]
+      sglang: ["sglang:num_retracted_reqs", sglang_num_retracted_reqs]
+
+  num_prefill_prealloc_queue_reqs:
+    kind: gauge
+    unit: requests
+    engines:
+      sglang:
+        - "sglang:num_prefill_bootstrap_queue_reqs"
+        - sglang_num_prefill_bootstrap_queue_reqs
+        - "sglang:num_prefill_prealloc_queue_reqs"
+        - sglang_num_prefill_prealloc_queue_reqs
+
+  num_decode_prealloc_queue_reqs:
+    kind: gauge
+    unit: requests
+    engines:
+      sglang: ["sglang:num_decode_prealloc_queue_reqs", sglang_num_decode_prealloc_queue_reqs]
+
+  # Utilisation
+
+  # Despite `perc`, every one of these runs from 0 to 1.
+  kv_cache_usage_perc:
+    aliases: [gpu_cache_usage_perc]
+    kind: gauge
+    unit: ratio
+    combine: avg
+    engines:
+      vllm: ["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"]
+      sglang: ["sglang:token_usage", sglang_token_usage]
+      trtllm:
+        - trtllm_kv_cache_utilization
+        - {name: nv_trt_llm_kv_cache_block_metrics, matchLabels: {kv_cache_block_type: fraction}}
+      # The second is AIBrix's spelling, kept for pods set up to match it.
+      xllm: [kv_cache_utilization_perc, kv_cache_utilization]
+
+  cpu_cache_usage_perc:
+    kind: gauge
+    unit: ratio
+    combine: avg
+    engines:
+      vllm: ["vllm:cpu_cache_usage_perc"]
+
+  # AIBrix's name for an xLLM gauge, kept for pods set up to match it.
+  engine_utilization:
+    kind: gauge
+    unit: ratio
+    combine: avg
+    engines:
+      xllm: [engine_utilization]
+
+  # One series per state, so a sum over all says nothing. This is the share of
+  # the pod's engines that are awake.
+  engine_sleep_state:
+    kind: gauge
+    unit: ratio
+    combine: avg
+    engines:
+      vllm:
+        - {name: "vllm:engine_sleep_state", matchLabels: {sleep_state: awake}}
+
+  # Work done
+
+  request_success_total:
+    kind: counter
+    unit: requests
+    engines:
+      vllm: ["vllm:request_success_total"]
+      sglang: ["sglang:num_requests_total", sglang_num_requests_total]
+      # Triton's nv_inference_request_success counts a request once per model
+      # of an ensemble, so it is left out.
+      trtllm: [trtllm_request_success_total]
+      xllm: [server_request_total_ok]
+      tgi: [tgi_request_success]
+
+  num_preemptions_total:
+    kind: counter
+    unit: preemptions
+    engines:
+      vllm: ["vllm:num_preemptions_total"]
+      sglang: ["sglang:num_retracted_requests_total", sglang_num_retracted_requests_total]
+
+  prompt_tokens_total:
+    kind: counter
+    unit: tokens
+    engines:
+      vllm: ["vllm:prompt_tokens_total"]
+      sglang: ["sglang:prompt_tokens_total", sglang_prompt_tokens_total]
+      trtllm: [trtllm_prompt_tokens_total]
+      xllm: [num_processing_tokens_total_prompt]
+      llamacpp: ["llamacpp:prompt_tokens_total"]
+
+  generation_tokens_total:
+    kind: counter
+    unit: tokens
+    engines:
+      vllm: ["vllm:generation_tokens_total"]
+      sglang: ["sglang:generation_tokens_total", sglang_generation_tokens_total]
+      trtllm: [trtllm_generation_tokens_total]
+      xllm: [num_processing_tokens_total_generated]
+      llamacpp: ["llamacpp:tokens_predicted_total"]
+
+  # llama.cpp has no histograms: its mean times are these two over the token counters.
+  prompt_seconds_total:
+    kind: counter
+    unit: seconds
+    engines:
+      llamacpp: ["llamacpp:prompt_seconds_total"]
+
+  generation_seconds_total:
+    kind: counter
+    unit: seconds
+    engines:
+      llamacpp: ["llamacpp:tokens_predicted_seconds_total"]
+
+  # Throughput
+  #
+  # Where an engine has no such gauge, the rate of its token counter stands in.
+  # llama.cpp's *_tokens_seconds gauges divide by busy time: a speed, not a load.
+
+  avg_prompt_throughput_toks_per_s:
+    kind: gauge
+    unit: tokens/s
+    engines:
+      vllm:
+        - "vllm:avg_prompt_throughput_toks_per_s"
+        - {name: "vllm:prompt_tokens_total", kind: counter}
+      sglang:
+        - {name: "sglang:prompt_tokens_total", kind: counter}
+        - {name: sglang_prompt_tokens_total, kind: counter}
+      trtllm:
+        - {name: trtllm_prompt_tokens_total, kind: counter}
+      xllm:
+        - {name: num_processing_tokens_total_prompt, kind: counter}
+      llamacpp:
+        - {name: "llamacpp:prompt_tokens_total", kind: counter}
+
+  avg_generation_throughput_toks_per_s:
+    kind: gauge
+    unit: tokens/s
+    engines:
+      vllm:
+        - "vllm:avg_generation_throughput_toks_per_s"
+        - {name: "vllm:generation_tokens_total", kind: counter}
+      sglang: ["sglang:gen_throughput", sglang_gen_throughput]
+      trtllm:
+        - {name: trtllm_generation_tokens_total, kind: counter}
+      xllm:
+        - {name: num_processing_tokens_total_generated, kind: counter}
+      llamacpp:
+        - {name: "llamacpp:tokens_predicted_total", kind: counter}
+
+  # Latency
+
+  time_to_first_token_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:time_to_first_token_seconds"]
+      sglang: ["sglang:time_to_first_token_seconds", sglang_time_to_first_token_seconds]
+      trtllm: [trtllm_time_to_first_token_seconds]
+
+  # vLLM and SGLang observe every token; TensorRT-LLM and TGI one mean per
+  # request, which gives a shorter tail.
+  time_per_output_token_seconds:
+    aliases: [inter_token_latency_seconds]
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"]
+      sglang:
+        - "sglang:inter_token_latency_seconds"
+        - sglang_inter_token_latency_seconds
+        - "sglang:time_per_output_token_seconds"
+        - sglang_time_per_output_token_seconds
+      trtllm: [trtllm_time_per_output_token_seconds]
+      tgi: [tgi_request_mean_time_per_token_duration]
+
+  # One mean per request.
+  request_time_per_output_token_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:request_time_per_output_token_seconds"]
+      trtllm: [trtllm_time_per_output_token_seconds]
+      tgi: [tgi_request_mean_time_per_token_duration]
+
+  e2e_request_latency_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:e2e_request_latency_seconds"]
+      sglang: ["sglang:e2e_request_latency_seconds", sglang_e2e_request_latency_seconds]
+      trtllm: [trtllm_e2e_request_latency_seconds]
+      tgi: [tgi_request_duration]
+
+  request_queue_time_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:request_queue_time_seconds"]
+      sglang: ["sglang:queue_time_seconds", sglang_queue_time_seconds]
+      trtllm: [trtllm_request_queue_time_seconds]
+      tgi: [tgi_request_queue_duration]
+
+  request_inference_time_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:request_inference_time_seconds"]
+      trtllm: [trtllm_request_inference_time_seconds]
+      tgi: [tgi_request_inference_duration]
+
+  request_prefill_time_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:request_prefill_time_seconds"]
+      trtllm: [trtllm_request_prefill_time_seconds]
+
+  request_decode_time_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:request_decode_time_seconds"]
+      trtllm: [trtllm_request_decode_time_seconds]
+
+  # Mixes all stages unless the source's matchLabels picks a `stage`.
+  per_stage_req_latency_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      sglang: ["sglang:per_stage_req_latency_seconds", sglang_per_stage_req_latency_seconds]
+
+  # Sizes
+
+  request_prompt_tokens:
+    kind: histogram
+    unit: tokens
+    engines:
+      vllm: ["vllm:request_prompt_tokens"]
+      sglang: ["sglang:prompt_tokens_histogram", sglang_prompt_tokens_histogram]
+      trtllm: [nv_llm_input_token_len]
+      tgi: [tgi_request_input_length]
+
+  request_generation_tokens:
+    kind: histogram
+    unit: tokens
+    engines:
+      vllm: ["vllm:request_generation_tokens"]
+      sglang: ["sglang:generation_tokens_histogram", sglang_generation_tokens_histogram]
+      trtllm: [nv_llm_output_token_len]
+      tgi: [tgi_request_generated_tokens]
+
+  request_max_num_generation_tokens:
+    kind: histogram
+    unit: tokens
+    engines:
+      vllm: ["vllm:request_max_num_generation_tokens"]
+
+  # Tokens per engine step: a histogram, despite its suffix.
+  iteration_tokens_total:
+    kind: histogram
+    unit: tokens
+    engines:
+      vllm: ["vllm:iteration_tokens_total"]
+
+  # Prefix cache
+
+  kv_cache_hit_rate:
+    kind: gauge
+    unit: ratio
+    combine: avg
+    engines:
+      sglang: ["sglang:cache_hit_rate", sglang_cache_hit_rate]
+      trtllm: [trtllm_kv_cache_hit_rate]
+
+  # The earliest versions with the `gpu_` names count blocks, not tokens.
+  prefix_cache_queries_total:
+    kind: counter
+    unit: tokens
+    engines:
+      vllm: ["vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"]
+
+  prefix_cache_hits_total:
+    kind: counter
+    unit: tokens
+    engines:
+      vllm: ["vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"]
+      sglang: ["sglang:cached_tokens_total", sglang_cached_tokens_total]
+      trtllm: [trtllm_prompt_cached_tokens_total]
+
+  external_prefix_cache_queries_total:
+    kind: counter
+    unit: tokens
+    engines:
+      vllm: ["vllm:external_prefix_cache_queries_total"]
+
+  external_prefix_cache_hits_total:
+    kind: counter
+    unit: tokens
+    engines:
+      vllm: ["vllm:external_prefix_cache_hits_total"]
+
+  # KV cache transfers over NIXL
+
+  nixl_xfer_time_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:nixl_xfer_time_seconds"]
+
+  nixl_post_time_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: ["vllm:nixl_post_time_seconds"]
+
+  nixl_bytes_transferred:
+    kind: histogram
+    unit: bytes
+    engines:
+      vllm: ["vllm:nixl_bytes_transferred"]
+
+  nixl_num_descriptors:
+    kind: histogram
+    unit: descriptors
+    engines:
+      vllm: ["vllm:nixl_num_descriptors"]
+
+  # vLLM declares these two without _total; its Prometheus client adds it.
+  nixl_num_failed_transfers_total:
+    kind: counter
+    unit: transfers
+    engines:
+      vllm: ["vllm:nixl_num_failed_transfers_total"]
+
+  nixl_num_failed_notifications_total:
+    kind: counter
+    unit: notifications
+    engines:
+      vllm: ["vllm:nixl_num_failed_notifications_total"]
+
+  # HTTP
+  #
+  # vLLM's come from its web framework, hence no `vllm:` prefix.
+
+  http_requests_total:
+    kind: counter
+    unit: requests
+    engines:
+      vllm: [http_requests_total]
+      sglang: ["sglang:http_requests_total", sglang_http_requests_total]
+
+  http_request_duration_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: [http_request_duration_seconds]
+
+  http_request_duration_highr_seconds:
+    kind: histogram
+    unit: seconds
+    engines:
+      vllm: [http_request_duration_highr_seconds]
