@@ -1,1 +1,7 @@
-//! inferscale
+//! inferscale: a Kubernetes autoscaler for LLM inference servers.
+#![allow(dead_code, unused_imports)]
+
+mod scaling;
+#[cfg(test)]
+mod test_support;
+mod text;

@@ -1,0 +1,119 @@
+//! What a user may tune, already parsed, with each strategy's defaults.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    Kpa,
+    Apa,
+    Hpa,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub strategy: Strategy,
+    /// The span that readings are averaged over; KPA's stable window.
+    pub window: Duration,
+    pub panic_window: Duration,
+    pub panic_threshold: f64,
+    pub up: Direction,
+    pub down: Direction,
+}
+
+/// The brakes on one direction of change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Direction {
+    pub tolerance: f64,
+    pub cooldown: Duration,
+    /// The factor by which KPA may differ from the ready pods. Other strategies use `policies`.
+    pub ready_rate: f64,
+    /// No policy means no limit.
+    pub policies: Vec<RatePolicy>,
+    pub select: Select,
+}
+
+/// How far the replicas may move from where they stood one `period` ago.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RatePolicy {
+    pub change: Change,
+    pub period: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Pods(u32),
+    /// A share of the replicas: 1.0 doubles them going up, and removes them all going down.
+    Share(f64),
+}
+
+/// Which policy counts where there are several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Select {
+    Max,
+    Min,
+    Disabled,
+}
+
+const APA_PERIOD: Duration = Duration::from_secs(10);
+const HPA_PERIOD: Duration = Duration::from_secs(15);
+
+impl Settings {
+    pub fn defaults(strategy: Strategy) -> Self {
+        let direction = |cooldown, ready_rate| Direction {
+            tolerance: if strategy == Strategy::Kpa { 0.0 } else { 0.1 },
+            cooldown: Duration::from_secs(cooldown),
+            ready_rate,
+            policies: Vec::new(),
+            select: Select::Max,
+        };
+        let mut settings = Self {
+            strategy,
+            window: Duration::from_secs(180),
+            panic_window: Duration::from_secs(60),
+            panic_threshold: 2.0,
+            up: direction(0, 1000.0),
+            down: direction(300, 2.0),
+        };
+        match strategy {
+            Strategy::Kpa => {}
+            Strategy::Apa => {
+                settings.set_up_rate(2.0);
+                settings.set_down_rate(2.0);
+            }
+            Strategy::Hpa => {
+                let policy = |change| RatePolicy { change, period: HPA_PERIOD };
+                settings.window = HPA_PERIOD;
+                settings.up.policies = vec![policy(Change::Pods(4)), policy(Change::Share(1.0))];
+                settings.down.policies = vec![policy(Change::Share(1.0))];
+            }
+        }
+        settings
+    }
+
+    /// Lets the fleet grow `rate`-fold at a time, in the strategy's own terms.
+    pub fn set_up_rate(&mut self, rate: f64) {
+        self.up.set_rate(self.strategy, rate, rate - 1.0);
+    }
+
+    /// Lets the fleet shrink `rate`-fold at a time, in the strategy's own terms.
+    pub fn set_down_rate(&mut self, rate: f64) {
+        self.down.set_rate(self.strategy, rate, 1.0 - 1.0 / rate);
+    }
+
+    /// Whether `ratio`, the load over what the fleet should carry, is too near 1 to act on.
+    pub(super) fn tolerates(&self, ratio: f64) -> bool {
+        (1.0 - self.down.tolerance - super::EPSILON..=1.0 + self.up.tolerance + super::EPSILON)
+            .contains(&ratio)
+    }
+}
+
+impl Direction {
+    fn set_rate(&mut self, strategy: Strategy, rate: f64, share: f64) {
+        if strategy == Strategy::Kpa {
+            self.ready_rate = rate;
+        } else {
+            let period = if strategy == Strategy::Hpa { HPA_PERIOD } else { APA_PERIOD };
+            self.policies = vec![RatePolicy { change: Change::Share(share), period }];
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Numbers, durations and names as they appear in messages.
+
+use std::time::Duration;
+
+/// Four significant digits with no trailing zeros; whole digits are never dropped.
+pub fn number(value: f64) -> String {
+    if value == 0.0 || !value.is_finite() {
+        return value.abs().to_string();
+    }
+    let magnitude = value.abs().log10().floor() as i32;
+    if !(-6..15).contains(&magnitude) {
+        return format!("{value:.3e}");
+    }
+    let text = format!("{value:.*}", (3 - magnitude).max(0) as usize);
+    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
+}
+
+/// `45s`, `3m`, `4m12s`, `1h30m`; fractions only below a minute.
+pub fn duration(span: Duration) -> String {
+    let seconds = span.as_secs();
+    if seconds < 60 {
+        return format!("{}s", number(span.as_secs_f64()));
+    }
+    [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')]
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, unit)| format!("{count}{unit}"))
+        .collect()
+}
+
+/// `1 pod`, `3 pods`.
+pub fn count(n: impl Into<u64>, noun: &str) -> String {
+    match n.into() {
+        1 => format!("1 {noun}"),
+        n => format!("{n} {noun}s"),
+    }
+}
+
+/// One line of at most `limit` characters, for text that came from outside.
+pub fn clip(text: &str, limit: usize) -> String {
+    let mut chars = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let mut line: String = chars.by_ref().take(limit).collect();
+    if chars.next().is_some() {
+        line.push_str("...");
+    }
+    line
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = clip(word, 200).to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::sorensen_dice(&word, &candidate.to_lowercase()), candidate))
+        .map(|(dice, candidate)| (dice + strsim::jaro_winkler(&word, &candidate.to_lowercase()), candidate))
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Reads `90s`, `1m30s`, `1.5h` or `500ms` as Go does, and a bare number as seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let span = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|span| span.try_into().ok()),
+    };
+    span.ok_or_else(|| format!("`{}` is not a duration; write it like 30s, 5m or 1h30m", clip(text, 40)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_keep_four_digits_and_all_whole_ones() {
+        let cases = [(47.0, "47"), (7.12, "7.12"), (0.123456, "0.1235"), (123456.7, "123457"), (-0.0, "0")];
+        for (value, text) in cases {
+            assert_eq!(number(value), text);
+        }
+        assert_eq!(number(1e300), "1.000e300");
+    }
+
+    #[test]
+    fn durations_read_as_go_writes_them() {
+        let cases = [("0s", 0), ("0", 0), ("30", 30_000), ("3m", 180_000), ("1m30s", 90_000), ("1.5s", 1500)];
+        for (text, millis) in cases {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "soon", "-5s", "-1", "NaN", "1e99"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+        assert_eq!(duration(Duration::from_secs(252)), "4m12s");
+        assert_eq!(duration(Duration::from_millis(1500)), "1.5s");
+    }
+
+    #[test]
+    fn outside_text_becomes_one_short_line() {
+        assert_eq!(clip("a\nb\u{1b}[31mcdef", 8), "a b [31m...");
+    }
+}
