@@ -1,6 +1,8 @@
 //! inferscale: a Kubernetes autoscaler for LLM inference servers.
 #![allow(dead_code, unused_imports)]
 
+mod files;
+mod metrics;
 mod scaling;
 #[cfg(test)]
 mod test_support;

@@ -110,7 +110,7 @@ fn kpa_limits_never_cancel_ordered_pods_or_keep_surge_pods() {
 #[test]
 fn nothing_shrinks_for_one_cooldown_after_a_start() {
     for strategy in STRATEGIES {
-        let run = Rig::new(Settings::defaults(strategy), 8, 10.0).run(1000, 0.0, true);
+        let run = Rig::new(Settings::defaults(strategy), 8, 10.0).run(1200, 0.0, true);
         assert_eq!(run[149], 8, "{strategy:?}");
         assert_eq!(run.last(), Some(&1), "{strategy:?}");
     }

@@ -1,0 +1,88 @@
+//! Cumulative histograms: their growth between two samples, and statistics of that.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The figure to take from a histogram.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Statistic {
+    #[default]
+    Mean,
+    P50,
+    P90,
+    P95,
+    P99,
+}
+
+impl Statistic {
+    pub fn quantile(self) -> Option<f64> {
+        match self {
+            Self::Mean => None,
+            Self::P50 => Some(0.5),
+            Self::P90 => Some(0.9),
+            Self::P95 => Some(0.95),
+            Self::P99 => Some(0.99),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Histogram {
+    pub count: f64,
+    pub sum: f64,
+    /// Finite upper bounds, rising, each with the observations at or under it.
+    pub buckets: Vec<(f64, f64)>,
+}
+
+impl Histogram {
+    /// What was observed after `earlier`. A count that fell means a restart: all of it is new.
+    pub fn since(&self, earlier: &Self) -> Self {
+        if self.count < earlier.count {
+            return self.clone();
+        }
+        let grown = |&(bound, count): &(f64, f64)| (bound, (count - earlier.at_or_under(bound)).max(0.0));
+        Self {
+            count: self.count - earlier.count,
+            sum: (self.sum - earlier.sum).max(0.0),
+            buckets: self.buckets.iter().map(grown).collect(),
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        let mut bounds: Vec<f64> = self.buckets.iter().chain(&other.buckets).map(|bucket| bucket.0).collect();
+        bounds.sort_by(f64::total_cmp);
+        bounds.dedup();
+        self.buckets = bounds
+            .into_iter()
+            .map(|bound| (bound, self.at_or_under(bound) + other.at_or_under(bound)))
+            .collect();
+        self.count += other.count;
+        self.sum += other.sum;
+    }
+
+    /// The observations known to be at or under `bound`.
+    pub fn at_or_under(&self, bound: f64) -> f64 {
+        let above = self.buckets.partition_point(|bucket| bucket.0 <= bound);
+        self.buckets[..above].last().map_or(0.0, |bucket| bucket.1)
+    }
+
+    /// Nothing without observations.
+    pub fn mean(&self) -> Option<f64> {
+        (self.count > 0.0).then(|| self.sum / self.count)
+    }
+
+    /// Interpolated inside its bucket, as `histogram_quantile` does; past the last bound it is that
+    /// bound. Nothing without observations or buckets.
+    pub fn quantile(&self, quantile: f64) -> Option<f64> {
+        let rank = (self.count > 0.0).then_some(quantile * self.count)?;
+        let (mut lower, mut below) = (0.0, 0.0);
+        for &(bound, count) in &self.buckets {
+            if count >= rank && count > below {
+                return Some(lower + (bound - lower) * (rank - below) / (count - below));
+            }
+            (lower, below) = (bound, count);
+        }
+        self.buckets.last().map(|bucket| bucket.0)
+    }
+}
