@@ -1,6 +1,7 @@
 //! inferscale: a Kubernetes autoscaler for LLM inference servers.
 #![allow(dead_code, unused_imports)]
 
+mod api;
 mod files;
 mod metrics;
 mod scaling;

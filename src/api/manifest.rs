@@ -1,0 +1,103 @@
+//! PodAutoscalers in files, checked with no cluster.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::policy::object_name;
+use super::{Findings, PodAutoscaler, Policy, schema_check};
+use crate::files;
+
+#[derive(Debug)]
+pub struct Manifest {
+    pub name: String,
+    pub namespace: Option<String>,
+    /// Present when the findings hold no error.
+    pub policy: Option<Policy>,
+    pub findings: Findings,
+    pub document: Value,
+}
+
+#[derive(Debug, Default)]
+pub struct Manifests {
+    pub autoscalers: Vec<Manifest>,
+    /// How many documents were of other kinds.
+    pub skipped: usize,
+}
+
+/// Reads YAML or JSON, with any number of documents or a `List`; `-` is standard input.
+pub fn load(path: &Path) -> Result<Manifests> {
+    parse(&files::read_text(path)?).with_context(|| format!("{} is not valid YAML", path.display()))
+}
+
+pub fn parse(text: &str) -> Result<Manifests> {
+    let mut found = Manifests::default();
+    for mut document in files::yaml_documents::<Value>(text)? {
+        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        let documents = match document.get_mut("items") {
+            Some(Value::Array(items)) if is_list => std::mem::take(items),
+            _ => vec![document],
+        };
+        for document in documents.into_iter().filter(|document| !document.is_null()) {
+            if is_meant_as_ours(&document) {
+                found.autoscalers.push(Manifest::check(document));
+            } else {
+                found.skipped += 1;
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// A misspelt `kind` or `apiVersion` must be reported, not skipped. Knative has a PodAutoscaler too.
+fn is_meant_as_ours(document: &Value) -> bool {
+    let [api_version, kind] =
+        ["apiVersion", "kind"].map(|key| document[key].as_str().unwrap_or("").to_lowercase());
+    api_version.starts_with(&*PodAutoscaler::group(&()))
+        || (kind == "podautoscaler" && !api_version.contains("knative"))
+        || !document["spec"]["scalingStrategy"].is_null() && !document["spec"]["maxReplicas"].is_null()
+}
+
+impl Manifest {
+    fn check(document: Value) -> Self {
+        let mut findings = Findings::default();
+        schema_check::check("", &document, &schema(), &mut findings);
+        let metadata = &document["metadata"];
+        let name = metadata["name"].as_str().unwrap_or("(unnamed)").to_owned();
+        let namespace = metadata["namespace"].as_str().map(str::to_owned);
+        if metadata["name"].is_string() {
+            findings.take("metadata.name", object_name(&name));
+        }
+
+        let annotations = BTreeMap::deserialize(&metadata["annotations"]).unwrap_or_default();
+        let (policy, meaning) = Policy::parse(namespace.as_deref(), &annotations, &document["spec"]);
+        // A fault of shape also fails the parse, in a less helpful way; it is reported once.
+        let is_new = |field: &str| !findings.errors.iter().any(|known| known.field.starts_with(field));
+        let fresh: Vec<_> = meaning.errors.into_iter().filter(|problem| is_new(&problem.field)).collect();
+        findings.errors.extend(fresh);
+        findings.warnings.extend(meaning.warnings);
+        Self { name, namespace, policy: policy.filter(|_| findings.errors.is_empty()), findings, document }
+    }
+}
+
+/// The CRD's schema, with the parts of a manifest that the API server checks by other means.
+fn schema() -> Value {
+    let text_map = json!({"type": "object", "additionalProperties": {"type": "string"}});
+    let spec =
+        super::crd::crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].take();
+    json!({"type": "object", "required": ["apiVersion", "kind", "metadata", "spec"], "properties": {
+        "apiVersion": {"type": "string", "enum": [PodAutoscaler::api_version(&())]},
+        "kind": {"type": "string", "enum": [PodAutoscaler::kind(&())]},
+        "metadata": {"type": "object", "required": ["name"], "properties": {
+            "name": {"type": "string"}, "namespace": {"type": "string"}, "labels": text_map, "annotations": text_map,
+            "generateName": {}, "uid": {}, "resourceVersion": {}, "generation": {}, "creationTimestamp": {}, "selfLink": {},
+            "deletionTimestamp": {}, "deletionGracePeriodSeconds": {}, "finalizers": {}, "ownerReferences": {}, "managedFields": {},
+        }},
+        "spec": spec,
+        "status": {},
+    }})
+}

@@ -1,0 +1,78 @@
+//! The PodAutoscaler resource, and its translation into a [`Policy`] that cannot be wrong.
+
+mod annotations;
+mod behavior;
+mod crd;
+pub mod manifest;
+mod policy;
+mod quantity;
+mod schedule;
+mod schema_check;
+mod source;
+mod spec;
+pub mod status;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+pub use crd::crd_yaml;
+pub use policy::{Limits, Policy, TargetRef};
+pub use quantity::{Target, parse_quantity};
+pub use source::{Access, PodEndpoint, Port, ResourceUnit, Source, SourceKind};
+pub use spec::{PodAutoscaler, SecretKey};
+
+/// Something wrong with one field.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Problem {
+    pub field: String,
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.message)
+    }
+}
+
+/// Everything found in a resource, so that one run shows all that needs fixing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Findings {
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Findings {
+    fn error(&mut self, field: impl Into<String>, message: impl Into<String>) {
+        self.errors.push(Problem { field: field.into(), message: message.into() });
+    }
+
+    fn warn(&mut self, field: impl Into<String>, message: impl Into<String>) {
+        self.warnings.push(Problem { field: field.into(), message: message.into() });
+    }
+
+    /// The value, or nothing after noting why not.
+    fn take<T>(&mut self, field: impl Into<String>, result: Result<T, String>) -> Option<T> {
+        result.map_err(|message| self.error(field, message)).ok()
+    }
+
+    /// A whole number inside `range`, or nothing after noting that it is not.
+    fn within(
+        &mut self,
+        field: &str,
+        value: impl Into<i64>,
+        range: std::ops::RangeInclusive<u32>,
+    ) -> Option<u32> {
+        let value = value.into();
+        let wrong = || match *range.end() {
+            u32::MAX => format!("{value} is too low; write {} or more", range.start()),
+            end => format!("{value} is out of range; write {} to {end}", range.start()),
+        };
+        self.take(field, u32::try_from(value).ok().filter(|value| range.contains(value)).ok_or_else(wrong))
+    }
+}
+
+/// The problems on one line.
+pub fn joined(problems: &[Problem]) -> String {
+    problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("; ")
+}

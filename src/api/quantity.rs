@@ -1,0 +1,64 @@
+//! Kubernetes quantities and percentages. `k8s-openapi` keeps a quantity as a string, and the crates
+//! that parse one bring a decimal type for exactness that a ratio of loads has no use for.
+
+use crate::text::clip;
+
+/// A `targetValue`, above zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    /// A bare number, whose unit depends on the source.
+    Plain(f64),
+    /// A number that came with a suffix, multiplied out.
+    Quantity(f64),
+    Percent(f64),
+}
+
+impl Target {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let (target, value) = match text.strip_suffix('%') {
+            Some(number) => (Self::Percent as fn(f64) -> Self, number.trim_end().parse().ok()),
+            None if text.parse::<f64>().is_ok() => (Self::Plain as _, parse_quantity(text)),
+            None => (Self::Quantity as _, parse_quantity(text)),
+        };
+        match value {
+            Some(value) if (1e-12..1e24).contains(&value) => Ok(target(value)),
+            _ if text.contains(',') => {
+                Err(format!("`{}` has a comma; write 0.5 or 1500, not 0,5 or 1,500", clip(text, 40)))
+            }
+            _ => Err(format!(
+                "`{}` is not a number above zero; write one like 60, 0.5, 500m, 2Gi or 50%",
+                clip(text, 40)
+            )),
+        }
+    }
+
+    /// The target in the metric's own unit. `ratio`: the table knows the metric to run from 0 to 1.
+    /// `reports_percent`: the servers have nonetheless been seen to report above 2.
+    pub fn value(self, ratio: bool, reports_percent: bool) -> f64 {
+        match self {
+            Self::Percent(percent) if !reports_percent => percent / 100.0,
+            Self::Plain(value) if ratio && !reports_percent && value > 1.0 && value <= 100.0 => value / 100.0,
+            Self::Plain(value) | Self::Quantity(value) | Self::Percent(value) => value,
+        }
+    }
+}
+
+/// `1.5`, `2e3`, `250m`, `64Mi`.
+pub fn parse_quantity(text: &str) -> Option<f64> {
+    const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    const DECIMAL: [(char, i32); 9] =
+        [('n', -9), ('u', -6), ('m', -3), ('k', 3), ('M', 6), ('G', 9), ('T', 12), ('P', 15), ('E', 18)];
+    let binary = || {
+        let (number, power) =
+            BINARY.iter().zip(1..).find_map(|(suffix, power)| Some((text.strip_suffix(suffix)?, power)))?;
+        Some(number.parse::<f64>().ok()? * 1024f64.powi(power))
+    };
+    // Through text, so that 100m is the very float that 0.1 is.
+    let decimal = || {
+        DECIMAL
+            .iter()
+            .find_map(|(suffix, power)| format!("{}e{power}", text.strip_suffix(*suffix)?).parse().ok())
+    };
+    text.parse().ok().or_else(binary).or_else(decimal).filter(|value: &f64| value.is_finite())
+}

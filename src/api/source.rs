@@ -1,0 +1,271 @@
+//! One entry of `metricsSources`, validated.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use url::Url;
+
+use super::spec::{MetricSource, Protocol, SourceType};
+use super::{Findings, SecretKey, Target, policy::object_name};
+use crate::metrics::{Query, Table};
+use crate::scaling::Strategy;
+use crate::text::{clip, number};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub kind: SourceKind,
+    pub query: Query,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SourceKind {
+    Pod(PodEndpoint),
+    Orca(PodEndpoint),
+    Resource(ResourceUnit),
+    Custom,
+    External,
+    /// A metrics page outside the workload.
+    Page(Url, Access),
+    Prometheus(Url, Access),
+}
+
+/// Where on each pod to ask.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodEndpoint {
+    pub https: bool,
+    pub port: Port,
+    /// Begins with a slash, and may have a query.
+    pub path: String,
+    pub access: Access,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Port {
+    Number(u16),
+    Name(String),
+    /// The port named `metrics`, else the pod's only one.
+    Default,
+}
+
+/// Credentials and trust for one server.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub token: Option<SecretKey>,
+    pub ca: Option<String>,
+    pub ca_secret: Option<SecretKey>,
+    pub insecure: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResourceUnit {
+    Millicores,
+    Bytes,
+    PercentOfRequests,
+}
+
+impl SourceKind {
+    /// Whether the source gives one figure for the fleet, and so can be read with no pod running.
+    pub fn is_fleet_total(&self) -> bool {
+        matches!(self, Self::External | Self::Page(..) | Self::Prometheus(..))
+    }
+}
+
+impl Source {
+    pub fn parse(at: &str, spec: &MetricSource, strategy: Strategy, findings: &mut Findings) -> Option<Self> {
+        let field = |name: &str| format!("{at}.{name}");
+        let query = Query {
+            name: spec.target_metric.trim().to_owned(),
+            match_labels: spec.match_labels.clone().unwrap_or_default(),
+            aggregation: spec.aggregation,
+            statistic: spec.statistic.unwrap_or_default(),
+        };
+        let mut target = findings.take(field("targetValue"), Target::parse(&spec.target_value));
+        let endpoint = spec.endpoint.as_deref().map(str::trim).filter(|endpoint| !endpoint.is_empty());
+        let access = access(at, spec, findings);
+        let kind = match (spec.metric_source_type, endpoint) {
+            (SourceType::Pod, _) => pod_endpoint(at, spec, "/metrics", access, findings).map(SourceKind::Pod),
+            (SourceType::Orca, _) => {
+                pod_endpoint(at, spec, "/v1/completions", access, findings).map(SourceKind::Orca)
+            }
+            (SourceType::Resource, _) => target.map(|written| {
+                let (unit, value) = resource_target(&query.name, written, strategy);
+                if unit == ResourceUnit::Millicores && value < 1.0 {
+                    findings.warn(
+                        field("targetValue"),
+                        format!("is read as {} millicores; write half a core as 500m", number(value)),
+                    );
+                }
+                target = Some(Target::Quantity(value));
+                SourceKind::Resource(unit)
+            }),
+            (SourceType::Custom, _) => Some(SourceKind::Custom),
+            (SourceType::External, None) => Some(SourceKind::External),
+            (SourceType::Domain | SourceType::Prometheus, None) => findings.take(
+                field("endpoint"),
+                Err("is required for a domain or prometheus source; write host:port".into()),
+            ),
+            (SourceType::External | SourceType::Domain, Some(endpoint)) => {
+                findings.take(field("endpoint"), url(endpoint, spec)).map(|url| SourceKind::Page(url, access))
+            }
+            (SourceType::Prometheus, Some(endpoint)) => findings
+                .take(field("endpoint"), url(endpoint, spec))
+                .map(|url| SourceKind::Prometheus(url, access)),
+        }?;
+        if endpoint.is_some() && !kind.is_fleet_total() {
+            findings.warn(field("endpoint"), "has no effect on a source that is read per pod");
+        }
+        findings.take(field("targetMetric"), check_name(&kind, &query.name));
+        if matches!(kind, SourceKind::Custom | SourceKind::External) {
+            findings.take(field("matchLabels"), check_selector(&query));
+        }
+        Some(Self { kind, query, target: target? })
+    }
+}
+
+fn check_name(kind: &SourceKind, name: &str) -> Result<(), String> {
+    let shown = clip(name, 80);
+    match kind {
+        _ if name.is_empty() => Err("is empty; write the metric's name".into()),
+        SourceKind::Pod(_) | SourceKind::Page(..) if !Table::is_metric_name(name) => Err(format!(
+            "`{shown}` is not a metric name; put labels in matchLabels, and use a prometheus source for a query"
+        )),
+        SourceKind::Resource(_) if !matches!(name, "cpu" | "memory") => {
+            Err(format!("`{shown}` is not a resource; write cpu or memory"))
+        }
+        SourceKind::Custom | SourceKind::External
+            if name.contains(['/', '%']) || matches!(name, "." | "..") =>
+        {
+            Err(format!("`{shown}` cannot be a name in a metrics API; remove any / or %"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The metrics APIs take labels as one selector string, where a comma or `!` would change the meaning.
+fn check_selector(query: &Query) -> Result<(), String> {
+    let plain = |text: &&String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    match query.match_labels.iter().flat_map(|(key, value)| [key, value]).find(|text| !plain(text)) {
+        Some(text) => Err(format!(
+            "`{}` cannot stand in a label selector; use letters, digits, -, _ and .",
+            clip(text, 60)
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A bare number means what it means to AIBrix.
+fn resource_target(resource: &str, target: Target, strategy: Strategy) -> (ResourceUnit, f64) {
+    match (resource == "cpu", target, strategy == Strategy::Hpa) {
+        (_, Target::Percent(percent), _) | (true, Target::Plain(percent), true) => {
+            (ResourceUnit::PercentOfRequests, percent)
+        }
+        (true, Target::Plain(millicores), false) => (ResourceUnit::Millicores, millicores),
+        (true, Target::Quantity(cores), _) => (ResourceUnit::Millicores, cores * 1000.0),
+        (false, Target::Plain(mebibytes), true) => (ResourceUnit::Bytes, mebibytes * 1024.0 * 1024.0),
+        (false, Target::Plain(bytes) | Target::Quantity(bytes), _) => (ResourceUnit::Bytes, bytes),
+    }
+}
+
+pub fn int_or_string(value: &IntOrString) -> String {
+    match value {
+        IntOrString::Int(number) => number.to_string(),
+        IntOrString::String(text) => text.trim().to_owned(),
+    }
+}
+
+fn port(spec: &MetricSource) -> Result<Port, String> {
+    let text = spec.port.as_ref().map(int_or_string).unwrap_or_default();
+    let is_name = text.contains(|c: char| c.is_ascii_lowercase()) && object_name(&text).is_ok();
+    match text.parse() {
+        _ if text.is_empty() => Ok(Port::Default),
+        Ok(number) if number > 0 => Ok(Port::Number(number)),
+        _ if is_name => Ok(Port::Name(text)),
+        _ => {
+            Err(format!("`{}` is not a port; write 1 to 65535, or a container port's name", clip(&text, 40)))
+        }
+    }
+}
+
+fn path(spec: &MetricSource) -> Option<String> {
+    let path = spec.path.as_deref().map(str::trim).filter(|path| !path.is_empty())?;
+    Some(format!("/{}", path.trim_start_matches('/')))
+}
+
+fn pod_endpoint(
+    at: &str,
+    spec: &MetricSource,
+    default: &str,
+    access: Access,
+    findings: &mut Findings,
+) -> Option<PodEndpoint> {
+    let path = path(spec).unwrap_or_else(|| default.to_owned());
+    // `explain` appends the path to an API server URL, where `..` would climb out of the pod proxy.
+    let climbs =
+        path.to_lowercase().replace("%2e", ".").split(['/', '\\', '?']).any(|segment| segment == "..");
+    if climbs || path.contains("://") || !path.is_ascii() || path.parse::<http::uri::PathAndQuery>().is_err()
+    {
+        findings.error(
+            format!("{at}.path"),
+            format!("`{}` is not a URL path; write one like {default}", clip(&path, 80)),
+        );
+    }
+    let port = findings.take(format!("{at}.port"), port(spec))?;
+    Some(PodEndpoint { https: spec.protocol_type == Some(Protocol::Https), port, path, access })
+}
+
+fn url(endpoint: &str, spec: &MetricSource) -> Result<Url, String> {
+    let scheme = if spec.protocol_type == Some(Protocol::Https) { "https" } else { "http" };
+    let text = if endpoint.contains("://") { endpoint.to_owned() } else { format!("{scheme}://{endpoint}") };
+    let mut url = Url::parse(&text).map_err(|error| format!("is not a host:port or a URL ({error})"))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err("must be http or https".into());
+    }
+    if spec.protocol_type == Some(Protocol::Https) && url.scheme() == "http" {
+        return Err("begins with http://, but protocolType is https; make them agree".into());
+    }
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("must not hold credentials; use bearerTokenSecretRef".into());
+    }
+    if let (None, Ok(Port::Number(port))) = (url.port(), port(spec)) {
+        url.set_port(Some(port)).map_err(|()| "cannot take a port")?;
+    }
+    let base = url.path().trim_end_matches('/').to_owned();
+    let tail = path(spec).unwrap_or_else(|| match spec.metric_source_type {
+        SourceType::Prometheus if !base.ends_with("/api/v1/query") => "/api/v1/query".into(),
+        _ if base.is_empty() => "/metrics".into(),
+        _ => String::new(),
+    });
+    let (tail, query) =
+        tail.split_once('?').map_or((tail.as_str(), None), |(path, query)| (path, Some(query)));
+    url.set_path(&format!("{base}{tail}"));
+    if query.is_some() {
+        url.set_query(query);
+    }
+    Ok(url)
+}
+
+fn access(at: &str, spec: &MetricSource, findings: &mut Findings) -> Access {
+    let tls = spec.tls.clone().unwrap_or_default();
+    for (field, secret) in
+        [("bearerTokenSecretRef", &spec.bearer_token_secret_ref), ("tls.caSecretRef", &tls.ca_secret_ref)]
+    {
+        if let Some(secret) = secret {
+            findings.take(format!("{at}.{field}.name"), object_name(&secret.name));
+        }
+    }
+    if tls.ca.as_ref().is_some_and(|pem| !pem.contains("-----BEGIN CERTIFICATE-----")) {
+        findings.error(
+            format!("{at}.tls.ca"),
+            "holds no certificate; paste the PEM text itself, not base64 of it",
+        );
+    }
+    let insecure = tls.insecure_skip_verify.unwrap_or(false);
+    if u8::from(tls.ca.is_some()) + u8::from(tls.ca_secret_ref.is_some()) + u8::from(insecure) > 1 {
+        findings.error(format!("{at}.tls"), "give only one of ca, caSecretRef and insecureSkipVerify");
+    }
+    let https = spec.protocol_type == Some(Protocol::Https)
+        || spec.endpoint.as_ref().is_some_and(|url| url.trim().starts_with("https:"));
+    if spec.tls.is_some() && !https {
+        findings.error(format!("{at}.tls"), "has no effect over http; set protocolType: https");
+    }
+    Access { token: spec.bearer_token_secret_ref.clone(), ca: tls.ca, ca_secret: tls.ca_secret_ref, insecure }
+}

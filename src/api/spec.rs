@@ -1,0 +1,261 @@
+//! The spec as users write it. The doc comments here are what `kubectl explain` prints.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::status::Status;
+use crate::metrics::{Aggregation, Statistic};
+
+/// What to scale, on which metrics, and within which bounds.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "autoscaling.aibrix.ai",
+    version = "v1alpha1",
+    kind = "PodAutoscaler",
+    namespaced,
+    status = "Status"
+)]
+#[kube(doc = "Sets a workload's replicas from the metrics of its inference servers.")]
+#[kube(printcolumn = r#"{"name":"Strategy","type":"string","jsonPath":".spec.scalingStrategy"}"#)]
+#[kube(printcolumn = r#"{"name":"Min","type":"integer","jsonPath":".spec.minReplicas"}"#)]
+#[kube(printcolumn = r#"{"name":"Max","type":"integer","jsonPath":".spec.maxReplicas"}"#)]
+#[kube(printcolumn = r#"{"name":"Current","type":"integer","jsonPath":".status.actualScale"}"#)]
+#[kube(printcolumn = r#"{"name":"Desired","type":"integer","jsonPath":".status.desiredScale"}"#)]
+#[kube(printcolumn = r#"{"name":"Metric/Target","type":"string","jsonPath":".status.metrics"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[x_kube(validation = Rule::new("!has(self.minReplicas) || self.minReplicas <= self.maxReplicas")
+    .message("minReplicas must not be above maxReplicas").field_path(".minReplicas"))]
+#[x_kube(validation = Rule::new("has(self.metricsSources)")
+    .message("metricsSources needs at least one source").field_path(".metricsSources"))]
+#[x_kube(validation = Rule::new("!has(self.subTargetSelector) || self.scaleTargetRef.kind == 'StormService'")
+    .message("subTargetSelector is only for a StormService; remove it").field_path(".subTargetSelector"))]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// The workload to scale: any kind with a scale subresource, in this namespace.
+    pub scale_target_ref: ScaleTargetRef,
+    /// Picks one role of a StormService.
+    pub sub_target_selector: Option<SubTargetSelector>,
+    /// The fewest replicas. 0 takes effect only with a fleet-total source, a schedule that raises
+    /// it, or the scale-to-zero annotation.
+    #[schemars(range(min = 0), extend("default" = 1))]
+    pub min_replicas: Option<i32>,
+    /// The most replicas.
+    #[schemars(range(min = 1))]
+    pub max_replicas: i32,
+    /// KPA follows a long window and panics on a short one. APA follows a long window, with
+    /// tolerances. HPA is Kubernetes' algorithm over a short window.
+    pub scaling_strategy: ScalingStrategy,
+    /// The metrics to scale on. The one that asks for the most replicas wins.
+    #[schemars(length(min = 1, max = 16))]
+    pub metrics_sources: Option<Vec<MetricSource>>,
+    /// The window that readings are averaged over. Defaults to 180, and to 15 under HPA.
+    #[schemars(range(min = 1, max = 3600))]
+    pub observe_window_seconds: Option<i64>,
+    /// KPA's short window. Defaults to 60, or to observeWindowSeconds if that is shorter.
+    #[schemars(range(min = 1, max = 3600))]
+    pub panic_window_seconds: Option<i64>,
+    /// Other bounds for set times of day. Where windows overlap, the first listed applies.
+    #[schemars(length(min = 1, max = 64))]
+    pub schedules: Option<Vec<Schedule>>,
+    /// Stabilisation windows and rate limits, as in autoscaling/v2. They override the annotations.
+    pub behavior: Option<Behavior>,
+    /// Before shrinking a Deployment, mark the least busy pods to go first.
+    pub remove_idlest_first: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum ScalingStrategy {
+    Hpa,
+    Kpa,
+    Apa,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+#[serde(rename_all = "camelCase")]
+pub struct ScaleTargetRef {
+    /// The workload's group and version. Defaults to apps/v1.
+    pub api_version: Option<String>,
+    /// The workload's kind, such as Deployment.
+    pub kind: String,
+    /// The workload's name.
+    pub name: String,
+    /// If given, it must be this resource's own namespace.
+    pub namespace: Option<String>,
+    /// Accepted and ignored.
+    pub field_path: Option<String>,
+    /// Accepted and ignored.
+    pub resource_version: Option<String>,
+    /// Accepted and ignored.
+    pub uid: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SubTargetSelector {
+    /// The role whose pods are read and, unless storm-service-mode is replica, whose replicas are set.
+    pub role_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("!(self.metricSourceType in ['domain', 'prometheus']) || has(self.endpoint)")
+    .message("endpoint is required for a domain or prometheus source").field_path(".endpoint"))]
+#[serde(rename_all = "camelCase")]
+pub struct MetricSource {
+    /// pod: each pod's metrics page. orca: each pod's load report header. resource, custom: the
+    /// Kubernetes metrics APIs, per pod. external: external.metrics.k8s.io, or the page at endpoint.
+    /// domain: the page at endpoint. prometheus: an instant query at endpoint.
+    pub metric_source_type: SourceType,
+    /// The metric's name, exactly as it is exposed, or a logical name from the name table for pods
+    /// with an engine label. For prometheus, the query.
+    #[schemars(length(min = 1, max = 8192))]
+    pub target_metric: String,
+    /// What one replica should carry, in quotes: a number or quantity such as "60", "0.5", "500m",
+    /// "2Gi" or "50%".
+    #[schemars(length(max = 64))]
+    #[x_kube(validation = Rule::new(r"self.matches('^ *[+]?(0*[1-9][0-9]*[.]?[0-9]*|0*[.][0-9]*[1-9][0-9]*)([eE][-+]?[0-9]+|[numkMGTPE]|[KMGTPE]i| ?%)? *$')")
+        .message("targetValue must be a number above zero, such as 60, 0.5, 500m, 2Gi or 50%"))]
+    pub target_value: String,
+    /// Defaults to http.
+    pub protocol_type: Option<Protocol>,
+    /// A port number, or the name of a container port. Defaults to the pod's port named metrics,
+    /// else its only port.
+    pub port: Option<IntOrString>,
+    /// Defaults to /metrics; to /v1/completions for orca; to /api/v1/query for prometheus.
+    pub path: Option<String>,
+    /// A host:port or a URL, for external, domain and prometheus sources.
+    pub endpoint: Option<String>,
+    /// Read only the series with these labels.
+    pub match_labels: Option<BTreeMap<String, String>>,
+    /// How one pod's series combine. Defaults to what the name table says, else sum.
+    pub aggregation: Option<Aggregation>,
+    /// The figure to take from a histogram's recent requests. Defaults to mean.
+    pub statistic: Option<Statistic>,
+    /// How to check the server's certificate under https.
+    pub tls: Option<Tls>,
+    /// A token to send as a bearer, for a server started with an API key.
+    pub bearer_token_secret_ref: Option<SecretKey>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceType {
+    Pod,
+    Resource,
+    Custom,
+    External,
+    Domain,
+    Prometheus,
+    Orca,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Http,
+    Https,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tls {
+    /// The certificate authorities to trust, as PEM. Without any, an endpoint is checked against the
+    /// system's and a pod is not checked.
+    pub ca: Option<String>,
+    /// As ca, from a Secret.
+    pub ca_secret_ref: Option<SecretKey>,
+    /// Accept any certificate from an endpoint.
+    pub insecure_skip_verify: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// The name of a Secret in this namespace.
+    pub name: String,
+    /// The key in that Secret.
+    pub key: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Schedule {
+    /// Names the schedule in the status.
+    #[schemars(length(min = 1), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// When the window opens, as HH:MM.
+    #[schemars(regex(pattern = "^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
+    pub start_time: String,
+    /// When it closes, as HH:MM. At or before startTime, it closes on the next day.
+    #[schemars(regex(pattern = "^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
+    pub end_time: String,
+    /// An IANA time zone, such as Europe/Paris. Defaults to UTC.
+    pub timezone: Option<String>,
+    /// The days on which the window opens, Mon to Sun. Defaults to every day.
+    #[schemars(length(min = 1))]
+    pub days_of_week: Option<Vec<String>>,
+    /// Replaces spec.minReplicas while the window is open.
+    pub min_replicas: Option<i32>,
+    /// Replaces spec.maxReplicas while the window is open.
+    pub max_replicas: Option<i32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Behavior {
+    /// The rules for adding replicas.
+    pub scale_up: Option<ScalingRules>,
+    /// The rules for removing replicas.
+    pub scale_down: Option<ScalingRules>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ScalingRules {
+    /// How long a recommendation must stand before it is followed.
+    #[schemars(range(min = 0, max = 3600))]
+    pub stabilization_window_seconds: Option<i32>,
+    /// Max follows the policy that allows the most change, Min the least; Disabled allows none.
+    pub select_policy: Option<SelectPolicy>,
+    /// Limits on the pace of change.
+    #[schemars(length(min = 1))]
+    pub policies: Option<Vec<ScalingPolicy>>,
+    /// How far the load may stray from the target before anything moves, such as "0.05".
+    pub tolerance: Option<IntOrString>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub enum SelectPolicy {
+    Max,
+    Min,
+    Disabled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ScalingPolicy {
+    /// Whether value counts replicas, or percent of the replicas at the period's start.
+    pub r#type: PolicyType,
+    /// The most change in one period.
+    #[schemars(range(min = 1))]
+    pub value: i32,
+    /// The length of the period.
+    #[schemars(range(min = 1, max = 1800))]
+    pub period_seconds: i32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub enum PolicyType {
+    Pods,
+    Percent,
+}
