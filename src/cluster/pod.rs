@@ -1,0 +1,197 @@
+//! A pod, trimmed to what scraping and counting need.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+
+use crate::api::{Port, parse_quantity};
+use crate::text::clip;
+
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+const ENGINE_LABELS: [&str; 2] = ["model.aibrix.ai/engine", "llm-d.ai/engine-type"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    labels: Box<[(String, String)]>,
+    /// The name and uid of its controller.
+    pub owner: Option<(String, String)>,
+    pub ip: Option<IpAddr>,
+    /// Terminating, failed or finished: it will serve no new request.
+    pub gone: bool,
+    pub pending: bool,
+    pub ready: bool,
+    pub created: Option<Timestamp>,
+    /// When it last became ready, while it is.
+    pub ready_since: Option<Timestamp>,
+    /// The scheduler's reason, while it finds no node.
+    pub unschedulable: Option<String>,
+    pub deletion_cost: Option<i32>,
+    /// Cores and bytes requested; none unless every container states its own.
+    pub cpu_request: Option<f64>,
+    pub memory_request: Option<f64>,
+    ports: Box<[(Option<String>, u16)]>,
+}
+
+impl Pod {
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    pub fn engine(&self) -> Option<&str> {
+        ENGINE_LABELS.iter().find_map(|key| self.label(key).filter(|value| !value.is_empty()))
+    }
+
+    pub fn port(&self, port: &Port) -> Option<u16> {
+        let named = |wanted: &str| {
+            self.ports.iter().find(|(name, _)| name.as_deref() == Some(wanted)).map(|port| port.1)
+        };
+        match (port, &*self.ports) {
+            (Port::Number(number), _) | (Port::Default, [(_, number)]) => Some(*number),
+            (Port::Name(name), _) => named(name),
+            (Port::Default, _) => named("metrics"),
+        }
+    }
+}
+
+/// The parts of the API's pod that are worth parsing.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = "k8s_openapi::api::core::v1::Pod")]
+pub struct PodObject {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    ports: Vec<ContainerPort>,
+    resources: Resources,
+    restart_policy: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerPort {
+    name: Option<String>,
+    container_port: u16,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
+    last_transition_time: Option<String>,
+}
+
+impl From<PodObject> for Pod {
+    fn from(PodObject { metadata, spec, status }: PodObject) -> Self {
+        let sidecars = spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
+        let containers = || spec.containers.iter().chain(sidecars.clone());
+        let request =
+            |name: &str| containers().map(|one| parse_quantity(one.resources.requests.get(name)?)).sum();
+        let condition = |kind: &str, is: &str| {
+            status.conditions.iter().find(|one| one.r#type == kind && one.status == is)
+        };
+        let ready = condition("Ready", "True");
+        let unschedulable = condition("PodScheduled", "False").filter(|one| one.reason == "Unschedulable");
+        let owner =
+            metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
+        Self {
+            namespace: metadata.namespace.unwrap_or_default(),
+            name: metadata.name.unwrap_or_default(),
+            uid: metadata.uid.unwrap_or_default(),
+            labels: metadata.labels.into_iter().flatten().collect(),
+            owner: owner.map(|owner| (owner.name, owner.uid)),
+            ip: status.pod_ip.parse().ok(),
+            gone: metadata.deletion_timestamp.is_some()
+                || matches!(status.phase.as_str(), "Failed" | "Succeeded"),
+            pending: ready.is_none() && status.phase != "Running",
+            ready: ready.is_some(),
+            created: metadata.creation_timestamp.map(|time| time.0),
+            ready_since: ready.and_then(|ready| ready.last_transition_time.as_ref()?.parse().ok()),
+            unschedulable: unschedulable.map(|one| clip(&one.message, 400)),
+            deletion_cost: metadata.annotations.and_then(|all| all.get(DELETION_COST)?.parse().ok()),
+            cpu_request: request("cpu"),
+            memory_request: request("memory"),
+            ports: containers()
+                .flat_map(|one| &one.ports)
+                .map(|port| (port.name.clone(), port.container_port))
+                .collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Pod {
+    pub fn from_json(pod: serde_json::Value) -> Self {
+        PodObject::deserialize(pod).unwrap().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn ports_and_requests_include_sidecars_but_not_init_containers() {
+        let container = |port: &str, number: u16, policy: &str| json!({"ports": [{"name": port, "containerPort": number}], "restartPolicy": policy, "resources": {"requests": {"cpu": "250m"}}});
+        let spec = json!({"containers": [container("http", 8000, "")],
+            "initContainers": [container("metrics", 9000, "Always"), container("setup", 1, "")]});
+        let pod = Pod::from_json(json!({"metadata": {}, "spec": spec}));
+        let ports = [Port::Default, Port::Name("http".into()), Port::Name("setup".into())]
+            .map(|port| pod.port(&port));
+        assert_eq!(ports, [Some(9000), Some(8000), None]);
+        assert_eq!((pod.cpu_request, pod.memory_request), (Some(0.5), None));
+    }
+
+    #[test]
+    fn aibrixs_engine_label_comes_before_llm_ds() {
+        let engine =
+            |labels| Pod::from_json(json!({"metadata": {"labels": labels}})).engine().map(str::to_owned);
+        assert_eq!(engine(json!({"llm-d.ai/engine-type": "sglang"})).unwrap(), "sglang");
+        assert_eq!(
+            engine(json!({"llm-d.ai/engine-type": "sglang", "model.aibrix.ai/engine": "vllm"})).unwrap(),
+            "vllm"
+        );
+    }
+}

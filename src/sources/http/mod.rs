@@ -1,0 +1,223 @@
+//! Fetching from servers that cannot be trusted to be quick, small or honest.
+//!
+//! Three transports carry a request: a bare socket for plain HTTP to pods, `reqwest` for TLS and for
+//! endpoints, and the API server's proxy for the command line. Redirects, limits and decompression
+//! are the same for all three.
+
+mod body;
+mod clients;
+mod proxy;
+mod socket;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, header};
+use url::Url;
+
+pub use self::body::Sink;
+pub use self::socket::SocketBudget;
+use super::{Failure, Guard};
+use crate::cluster::{Api, Pod};
+
+const MAX_REDIRECTS: usize = 3;
+const MAX_PAGE_MIB: usize = 16;
+const MAX_JSON_MIB: usize = 2;
+
+pub struct Http {
+    /// The limit on one whole exchange.
+    pub timeout: Duration,
+    pub sockets: SocketBudget,
+    clients: clients::Clients,
+    proxy: Option<Api>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Credentials {
+    pub authorization: Option<HeaderValue>,
+    /// PEM.
+    pub ca: Option<String>,
+    pub insecure: bool,
+}
+
+/// One URL that is asked again and again, with the connection that is kept for it.
+pub struct Link {
+    url: Url,
+    /// Where `url` last redirected to. Older vLLM redirects every `/metrics` to `/metrics/`.
+    moved: Option<Box<Url>>,
+    /// The pod behind the address. Without one, the URL is a user's endpoint and is guarded.
+    pod: Option<Arc<Pod>>,
+    slot: socket::Slot,
+}
+
+impl Link {
+    pub fn to_endpoint(url: Url) -> Self {
+        Self { url, moved: None, pod: None, slot: socket::Slot::default() }
+    }
+
+    pub fn to_pod(pod: &Arc<Pod>, https: bool, port: u16, path: &str) -> Result<Self, Failure> {
+        let address = std::net::SocketAddr::new(pod.ip.ok_or(Failure::NoAddress)?, port);
+        let url = format!("{}://{address}{path}", if https { "https" } else { "http" });
+        Ok(Self { pod: Some(pod.clone()), ..Self::to_endpoint(url.parse().map_err(|_| Failure::NoAddress)?) })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: Method,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Request {
+    pub fn get(accept: &'static str) -> Self {
+        let agent = concat!("inferscale/", env!("CARGO_PKG_VERSION"));
+        let headers = [(header::ACCEPT, accept), (header::USER_AGENT, agent)]
+            .map(|(name, value)| (name, HeaderValue::from_static(value)));
+        Self { method: Method::GET, headers: headers.into_iter().collect(), body: Bytes::new() }
+    }
+
+    pub fn post(content_type: &'static str, body: String) -> Self {
+        let mut request = Self { method: Method::POST, body: body.into(), ..Self::get("application/json") };
+        request.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        request
+    }
+}
+
+impl Http {
+    pub fn new(timeout: Duration, guard: Guard) -> Self {
+        Self {
+            timeout,
+            sockets: SocketBudget::from_limit(),
+            clients: clients::Clients::new(guard),
+            proxy: None,
+        }
+    }
+
+    /// Reaches pods and Services through the API server, as from outside the cluster.
+    pub fn through(self, api: Api) -> Self {
+        Self { proxy: Some(api), ..self }
+    }
+
+    /// Streams a page into `write`, within the timeout.
+    pub async fn page(
+        &self,
+        link: &mut Link,
+        credentials: &Credentials,
+        write: &mut (dyn FnMut(&[u8]) -> Result<(), Failure> + Send),
+    ) -> Result<(), Failure> {
+        // Compression is accepted but not asked for: it would cost the engine's event loop more than the page does.
+        let request = Request::get("text/plain;version=0.0.4,*/*;q=0.1");
+        let sink = Sink { write, limit_mib: MAX_PAGE_MIB, on_error_too: false };
+        success(&self.exchange(link, credentials, request, sink, self.timeout).await?)
+    }
+
+    /// A whole small reply, whatever its status.
+    pub async fn reply(
+        &self,
+        link: &mut Link,
+        credentials: &Credentials,
+        request: Request,
+        timeout: Duration,
+    ) -> Result<(http::response::Parts, Vec<u8>), Failure> {
+        let mut body = Vec::new();
+        let write = &mut |bytes: &[u8]| {
+            body.extend_from_slice(bytes);
+            Ok(())
+        };
+        let sink = Sink { write, limit_mib: MAX_JSON_MIB, on_error_too: true };
+        Ok((self.exchange(link, credentials, request, sink, timeout).await?, body))
+    }
+
+    async fn exchange(
+        &self,
+        link: &mut Link,
+        credentials: &Credentials,
+        mut request: Request,
+        mut sink: Sink<'_>,
+        timeout: Duration,
+    ) -> Result<http::response::Parts, Failure> {
+        request.headers.extend(credentials.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+        // Taken, so that after any failure the next request starts from the user's own URL.
+        let mut moved = link.moved.take();
+        let follow = async {
+            for _ in 0..=MAX_REDIRECTS {
+                let url = moved.as_deref().unwrap_or(&link.url);
+                let head = self
+                    .send(url, link.pod.as_deref(), &mut link.slot, credentials, &request, &mut sink)
+                    .await?;
+                if !head.status.is_redirection() {
+                    link.moved = moved.filter(|_| head.status.is_success());
+                    return Ok(head);
+                }
+                moved = Some(Box::new(redirect(url, &head.headers)?));
+            }
+            Err(Failure::Redirect("round in circles"))
+        };
+        tokio::time::timeout(timeout, follow).await.unwrap_or(Err(Failure::Timeout))
+    }
+
+    async fn send(
+        &self,
+        url: &Url,
+        pod: Option<&Pod>,
+        slot: &mut socket::Slot,
+        credentials: &Credentials,
+        request: &Request,
+        sink: &mut Sink<'_>,
+    ) -> Result<http::response::Parts, Failure> {
+        // Boxed, so that the thousands of scrapes in flight do not each carry room for these futures.
+        if let Some(api) = &self.proxy
+            && let Some(reply) = Box::pin(proxy::send(api, url, pod, request, sink)).await
+        {
+            return reply;
+        }
+        let lease = self.sockets.lease(slot).await;
+        if pod.is_some() && url.scheme() == "http" {
+            return socket::send(url, slot, lease.keeps(), request, sink).await;
+        }
+        Box::pin(self.clients.send(url, pod.is_some(), credentials, lease.keeps(), request, sink)).await
+    }
+}
+
+pub fn success(head: &http::response::Parts) -> Result<(), Failure> {
+    if head.status.is_success() { Ok(()) } else { Err(Failure::Status(head.status.as_u16())) }
+}
+
+fn redirect(from: &Url, headers: &HeaderMap) -> Result<Url, Failure> {
+    let location = headers.get(header::LOCATION).and_then(|location| from.join(location.to_str().ok()?).ok());
+    match location.ok_or(Failure::Redirect("nowhere"))? {
+        to if to.host() != from.host() || !to.username().is_empty() => {
+            Err(Failure::Redirect("to another host"))
+        }
+        to if to.scheme() != from.scheme() && to.scheme() != "https" => {
+            Err(Failure::Redirect("away from https"))
+        }
+        to => Ok(to),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_stays_on_its_host_and_keeps_its_encryption() {
+        let cases = [
+            ("http://a:1/metrics", "/metrics/", Some("http://a:1/metrics/")),
+            ("http://a:1/metrics", "https://a:2/m", Some("https://a:2/m")),
+            ("http://a:1/metrics", "//b:1/metrics", None),
+            ("http://a:1/metrics", "http://a@b/", None),
+            ("https://a/metrics", "http://a/metrics", None),
+            ("http://a/metrics", "ftp://a/metrics", None),
+        ];
+        for (from, location, expected) in cases {
+            let headers = [(header::LOCATION, HeaderValue::from_static(location))].into_iter().collect();
+            assert_eq!(
+                redirect(&from.parse().unwrap(), &headers).ok().map(String::from).as_deref(),
+                expected
+            );
+        }
+    }
+}

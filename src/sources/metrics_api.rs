@@ -1,0 +1,127 @@
+//! Kubernetes' three metrics APIs. Each is asked once for a whole workload.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::{Context, Failure, Sample};
+use crate::api::{ResourceUnit, parse_quantity};
+use crate::cluster::{Member, Selector, encode};
+use crate::metrics::{Absence, Query};
+
+/// A value for each pod that the API knows, by name.
+pub type ByPod = HashMap<String, f64>;
+
+async fn items(context: &Context, group: &str, path: String) -> Result<Vec<Value>, Failure> {
+    let reply = tokio::time::timeout(
+        context.http.timeout,
+        context.api.get::<Value>(&format!("/apis/{group}/{path}")),
+    )
+    .await;
+    match reply.map_err(|_| Failure::Timeout)?.map(|mut list| list.get_mut("items").map(Value::take)) {
+        Ok(Some(Value::Array(items))) => Ok(items),
+        Ok(_) => Ok(Vec::new()),
+        Err(error) => Err(error
+            .trouble("MetricsApiFailed", &format!("read {group} (is its adapter installed?)"))
+            .into()),
+    }
+}
+
+fn quantity(value: &Value) -> Option<f64> {
+    value.as_str().map_or(value.as_f64(), parse_quantity)
+}
+
+fn label_selector(query: &Query) -> String {
+    encode(
+        &query.match_labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
+    )
+    .to_string()
+}
+
+/// Cores or bytes in use.
+pub async fn resource(
+    context: &Context,
+    namespace: &str,
+    pods: &Selector,
+    query: &Query,
+) -> Result<ByPod, Failure> {
+    let path =
+        format!("v1beta1/namespaces/{}/pods?labelSelector={}", encode(namespace), encode(&pods.to_string()));
+    let usage = |item: &Value| {
+        let containers = item["containers"].as_array().filter(|containers| !containers.is_empty())?;
+        let used = containers
+            .iter()
+            .map(|container| quantity(&container["usage"][&query.name]))
+            .sum::<Option<f64>>()?;
+        Some((item["metadata"]["name"].as_str()?.to_owned(), used))
+    };
+    Ok(items(context, "metrics.k8s.io", path).await?.iter().filter_map(usage).collect())
+}
+
+/// Adapters serve one version or both; `version` remembers which answered.
+pub async fn custom(
+    context: &Context,
+    namespace: &str,
+    pods: &Selector,
+    query: &Query,
+    version: &mut Option<&'static str>,
+) -> Result<ByPod, Failure> {
+    let mut failure = Failure::NotReported;
+    for tried in version.take().map_or(vec!["v1beta2", "v1beta1"], |known| vec![known]) {
+        let (name, labels) = (encode(&query.name), label_selector(query));
+        let path = format!(
+            "{tried}/namespaces/{}/pods/*/{name}?labelSelector={}&metricLabelSelector={labels}",
+            encode(namespace),
+            encode(&pods.to_string())
+        );
+        match items(context, "custom.metrics.k8s.io", path).await {
+            Ok(items) => {
+                *version = Some(tried);
+                let value = |item: &Value| {
+                    Some((item["describedObject"]["name"].as_str()?.to_owned(), quantity(&item["value"])?))
+                };
+                return Ok(items.iter().filter_map(value).collect());
+            }
+            Err(Failure::Timeout) => return Err(Failure::Timeout),
+            Err(other) => failure = other,
+        }
+    }
+    Err(failure)
+}
+
+pub async fn external(context: &Context, namespace: &str, query: &Query) -> Result<f64, Failure> {
+    let path = format!(
+        "v1beta1/namespaces/{}/{}?labelSelector={}",
+        encode(namespace),
+        encode(&query.name),
+        label_selector(query)
+    );
+    let items = items(context, "external.metrics.k8s.io", path).await?;
+    let values = items.iter().map(|item| quantity(&item["value"]).unwrap_or(f64::NAN));
+    Ok(Absence::check(query.aggregation.unwrap_or_default().of(values).ok_or(Failure::NotReported)?)?)
+}
+
+/// One member's share of a reply, in `unit` if the reply is of a resource.
+pub fn sample(
+    reply: &Result<ByPod, Failure>,
+    member: &Member,
+    query: &Query,
+    unit: Option<ResourceUnit>,
+) -> Sample {
+    let value = || {
+        let value =
+            *reply.as_ref().map_err(Failure::clone)?.get(&member.pod.name).ok_or(Failure::NotReported)?;
+        let request = if query.name == "cpu" { member.pod.cpu_request } else { member.pod.memory_request };
+        Ok(Absence::check(match unit {
+            None | Some(ResourceUnit::Bytes) => value,
+            Some(ResourceUnit::Millicores) => value * 1000.0,
+            Some(ResourceUnit::PercentOfRequests) => {
+                100.0 * value
+                    / request
+                        .filter(|request| *request > 0.0)
+                        .ok_or_else(|| Failure::NoRequest(query.name.clone()))?
+            }
+        })?)
+    };
+    Sample::new(Some(member), value())
+}

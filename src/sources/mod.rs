@@ -1,0 +1,40 @@
+//! Where readings come from: pods, endpoints, the metrics APIs and Prometheus.
+//!
+//! A [`Collector`] reads all of one autoscaler's sources, once a round. Each gives an
+//! [`Observation`]: values, or named reasons for their absence.
+
+mod collector;
+mod credentials;
+mod failure;
+mod guard;
+pub mod http;
+mod metrics_api;
+mod observation;
+mod orca;
+mod page;
+mod prometheus;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use collector::Collector;
+pub use failure::Failure;
+pub use guard::Guard;
+pub use observation::{Observation, Sample};
+
+use crate::cluster::Api;
+use crate::metrics::Table;
+
+/// What all collectors share.
+pub struct Context {
+    pub api: Api,
+    pub http: http::Http,
+    pub table: Table,
+    /// The engine of pods that have no engine label.
+    pub default_engine: Option<String>,
+    /// The origin of the times that rates are worked out from.
+    pub started: Instant,
+    /// Hears how long each scrape of a pod took.
+    pub on_scrape: Box<dyn Fn(Duration) + Send + Sync>,
+}
