@@ -1,12 +1,23 @@
 //! inferscale: a Kubernetes autoscaler for LLM inference servers.
-#![allow(dead_code, unused_imports)]
+//!
+//! The product is the `inferscale` binary. This library exists so that it can be benchmarked and
+//! fuzzed; only [`main`] is a stable interface.
 
 mod api;
+mod cli;
 mod cluster;
+mod controller;
 mod files;
+#[doc(hidden)]
+pub mod harness;
 mod metrics;
 mod scaling;
 mod sources;
 #[cfg(test)]
 mod test_support;
 mod text;
+
+/// Runs the command line on this process's arguments.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

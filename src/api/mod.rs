@@ -17,7 +17,7 @@ mod tests;
 use std::fmt;
 
 pub use crd::crd_yaml;
-pub use policy::{Limits, Policy, TargetRef};
+pub use policy::{Policy, TargetRef, object_name};
 pub use quantity::{Target, parse_quantity};
 pub use source::{Access, PodEndpoint, Port, ResourceUnit, Source, SourceKind};
 pub use spec::{PodAutoscaler, SecretKey};

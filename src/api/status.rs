@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::scaling::Decision;
+use crate::scaling::{Bounds, Decision};
 
 /// AIBrix's CRD refuses a longer history.
 pub const HISTORY_LENGTH: usize = 5;
@@ -82,5 +82,17 @@ impl Status {
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+impl From<Bounds<'_>> for ScheduledBounds {
+    fn from(bounds: Bounds) -> Self {
+        let [effective_min_replicas, effective_max_replicas] =
+            [bounds.min, bounds.max].map(|bound| bound.try_into().unwrap_or(i32::MAX));
+        Self {
+            active_schedule: bounds.schedule.map(str::to_owned),
+            effective_min_replicas,
+            effective_max_replicas,
+        }
     }
 }

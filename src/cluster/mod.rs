@@ -28,3 +28,13 @@ impl Trouble {
         Self { reason, message: message.into() }
     }
 }
+
+/// The uid of the object's controller.
+pub fn controller_uid(metadata: &kube::api::ObjectMeta) -> Option<String> {
+    metadata
+        .owner_references
+        .iter()
+        .flatten()
+        .find(|owner| owner.controller == Some(true))
+        .map(|owner| owner.uid.clone())
+}

@@ -14,7 +14,6 @@ pub const FIELD_MANAGER: &str = "inferscale";
 #[derive(Clone, Debug)]
 pub struct TargetKind {
     pub resource: ApiResource,
-    has_scale: bool,
 }
 
 /// A target's replicas and pods, as of one resource version.
@@ -49,8 +48,15 @@ impl TargetKind {
                 "check scaleTargetRef.kind (the nearest is {near}), or install its CRD"
             )));
         };
+        // Refused here, before anything watches it: naming Secret as a target must not get Secrets listed.
+        if !entries.iter().any(|(name, _)| name.strip_suffix("/scale") == Some(plural))
+            && kind != "StormService"
+        {
+            let message =
+                format!("{kind} has no scale subresource; add one to its CRD, or pick another target");
+            return Err(Trouble::new("NotScalable", message));
+        }
         Ok(Self {
-            has_scale: entries.iter().any(|(name, _)| name.strip_suffix("/scale") == Some(plural)),
             resource: ApiResource {
                 group: group.clone(),
                 version: version.clone(),
@@ -59,17 +65,6 @@ impl TargetKind {
                 api_version,
             },
         })
-    }
-
-    /// Whether this kind can be scaled in the way that `target` asks.
-    pub fn check(&self, target: &TargetRef) -> Result<(), Trouble> {
-        if self.has_scale || target.scales_role {
-            return Ok(());
-        }
-        Err(Trouble::new(
-            "NotScalable",
-            format!("{} has no scale subresource; add one to its CRD, or pick another target", target.kind),
-        ))
     }
 
     fn path(&self, namespace: &str, target: &TargetRef) -> String {

@@ -88,15 +88,11 @@ impl Source {
     fn advise(&mut self, settings: &Settings, input: &Input, signal: &Signal) -> Advice {
         let Input { now, fleet, .. } = *input;
         let working = signal.measured().map(|measured| {
-            let mut working = match &mut self.memory {
+            let working = match &mut self.memory {
                 Memory::Kpa(kpa) => kpa.advise(settings, now, fleet, signal, measured),
                 Memory::Apa(apa) => apa.advise(settings, now, fleet, signal, measured),
                 Memory::Hpa(hpa) => hpa.advise(settings, now, fleet, signal, measured),
             };
-            let capacity = signal.target * f64::from(fleet.replicas);
-            working.up_above = capacity * (1.0 + settings.up.tolerance);
-            working.down_below =
-                (capacity * (1.0 - settings.down.tolerance)).min(capacity - signal.target).max(0.0);
             self.last = Some(working.answer());
             working
         });

@@ -52,10 +52,6 @@ pub struct Working {
     pub wanted: u32,
     /// The strategy's rules that changed that number, in order.
     pub steps: Vec<Step>,
-    /// The source asks for more replicas when the mean passes this.
-    pub up_above: f64,
-    /// The source asks for fewer replicas when the mean falls under this.
-    pub down_below: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -143,8 +139,6 @@ impl Working {
             window_seconds: window.as_secs_f64(),
             wanted: ceil(mean / target),
             steps: Vec::new(),
-            up_above: 0.0,
-            down_below: 0.0,
         }
     }
 

@@ -88,6 +88,11 @@ impl Signal<'_> {
         .filter(|load| (0.0..LARGEST_READING).contains(load))
     }
 
+    /// The fleet total, with pods that gave no value filled in.
+    pub fn total(&self, replicas: u32) -> Option<f64> {
+        self.measured().map(|measured| self.filled(measured, replicas))
+    }
+
     pub(super) fn pods(&self) -> Option<PodTally> {
         match self.reading {
             Reading::Pods { pods, .. } => Some(pods),

@@ -100,6 +100,15 @@ impl Settings {
         self.down.set_rate(self.strategy, rate, 1.0 - 1.0 / rate);
     }
 
+    /// The mean fleet totals past which `replicas` are too many, and too few.
+    pub fn thresholds(&self, target: f64, replicas: u32) -> (f64, f64) {
+        let capacity = target * f64::from(replicas);
+        (
+            (capacity * (1.0 - self.down.tolerance)).min(capacity - target).max(0.0),
+            capacity * (1.0 + self.up.tolerance),
+        )
+    }
+
     /// Whether `ratio`, the load over what the fleet should carry, is too near 1 to act on.
     pub(super) fn tolerates(&self, ratio: f64) -> bool {
         (1.0 - self.down.tolerance - super::EPSILON..=1.0 + self.up.tolerance + super::EPSILON)

@@ -1,0 +1,76 @@
+//! Flags that several commands share.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+
+use crate::metrics::Table;
+use crate::sources::Guard;
+use crate::text::{duration, parse_duration};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Metric names")]
+pub struct Names {
+    /// YAML that adds to or overrides the built-in name table
+    #[arg(long, env = "INFERSCALE_ENGINE_TABLE", value_name = "FILE")]
+    engine_table: Option<PathBuf>,
+    /// The engine of pods that have no engine label, such as vllm [default: none]
+    #[arg(long, env = "INFERSCALE_DEFAULT_ENGINE", value_name = "NAME")]
+    default_engine: Option<String>,
+}
+
+impl Names {
+    /// The table, and the default engine by its name there.
+    pub fn load(&self) -> Result<(Table, Option<String>)> {
+        let table = Table::load(self.engine_table.as_deref())?;
+        let known = |name: &str| {
+            let engines = || table.engines().collect::<Vec<_>>().join(", ");
+            table.engine(name).map(str::to_owned).with_context(|| {
+                format!("--default-engine {name} is not in the name table, which has {}", engines())
+            })
+        };
+        let default_engine =
+            self.default_engine.as_deref().filter(|name| !name.is_empty()).map(known).transpose()?;
+        Ok((table, default_engine))
+    }
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Trust")]
+pub struct Trust {
+    /// Let an endpoint be a loopback, link-local or unspecified address in this range; repeatable
+    #[arg(long, env = "INFERSCALE_ALLOW_ENDPOINT", value_name = "CIDR", value_delimiter = ',', value_parser = network)]
+    allow_endpoint: Vec<IpNet>,
+}
+
+impl Trust {
+    pub fn guard(&self) -> Guard {
+        Guard::allowing(&self.allow_endpoint)
+    }
+}
+
+fn network(text: &str) -> Result<IpNet, String> {
+    let text = text.trim();
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "write an address or a range, such as 127.0.0.0/8".into())
+}
+
+/// A parser of durations from `least` to `most`.
+pub fn duration_within(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+    move |text| {
+        let span = parse_duration(text)?;
+        (least..=most)
+            .contains(&span)
+            .then_some(span)
+            .ok_or_else(|| format!("write {} to {}", duration(least), duration(most)))
+    }
+}
+
+/// Names go into API paths.
+pub fn kubernetes_name(text: &str) -> Result<String, String> {
+    crate::api::object_name(text.trim()).map(|()| text.trim().to_owned())
+}

@@ -1,0 +1,77 @@
+//! A PodAutoscaler as the cache holds it. It is watched untyped and parsed here, one by one, so that
+//! a resource that does not parse fails alone and not the whole list.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::api::DynamicObject;
+
+use super::cache::{Entry, tag};
+use crate::api::status::Status;
+use crate::api::{Findings, Policy, TargetRef};
+
+pub struct Autoscaler {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub generation: Option<i64>,
+    pub deleting: bool,
+    pub parsed: Arc<Parsed>,
+    pub status: Status,
+    pub seniority: Seniority,
+}
+
+pub struct Parsed {
+    pub policy: Option<Policy>,
+    pub findings: Findings,
+    /// Of the uid, generation and annotations: a change of status does not parse the spec again.
+    fingerprint: u64,
+}
+
+/// Lower acts first. Creation times are whole seconds, so ties go to the one that was not already
+/// waiting, and then to the one seen first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seniority(Option<Timestamp>, bool, Option<u64>);
+
+pub const DUPLICATE: &str = "DuplicateAutoscaler";
+
+/// The same for two references to the same replicas.
+pub fn replicas_of(target: &TargetRef) -> (&str, &str, &str, Option<&str>) {
+    (&target.group, &target.kind, &target.name, target.scaled_role())
+}
+
+impl Entry for Autoscaler {
+    type Object = DynamicObject;
+
+    fn trim(DynamicObject { metadata, data, .. }: DynamicObject, previous: Option<&Self>) -> Self {
+        let (namespace, uid) = (metadata.namespace.unwrap_or_default(), metadata.uid.unwrap_or_default());
+        let previous = previous.filter(|previous| previous.uid == uid);
+        let annotations = metadata.annotations.unwrap_or_default();
+        let fingerprint = tag((&uid, metadata.generation, &annotations));
+        let parsed = previous
+            .map(|previous| previous.parsed.clone())
+            .filter(|parsed| parsed.fingerprint == fingerprint);
+        let parsed = parsed.unwrap_or_else(|| {
+            let (policy, findings) = Policy::parse(Some(&namespace), &annotations, &data["spec"]);
+            Arc::new(Parsed { policy, findings, fingerprint })
+        });
+        let status = Status::of(&data);
+        let seniority = previous.map(|previous| previous.seniority).unwrap_or_else(|| {
+            let waiting =
+                status.condition("AbleToScale").is_some_and(|condition| condition.reason == DUPLICATE);
+            let version = metadata.resource_version.and_then(|version| version.parse().ok());
+            Seniority(metadata.creation_timestamp.map(|time| time.0), waiting, version)
+        });
+        let (name, deleting) = (metadata.name.unwrap_or_default(), metadata.deletion_timestamp.is_some());
+        Self { namespace, name, uid, generation: metadata.generation, deleting, parsed, status, seniority }
+    }
+
+    fn tags(&self) -> Vec<u64> {
+        self.parsed
+            .policy
+            .iter()
+            .filter(|_| !self.deleting)
+            .map(|policy| tag(replicas_of(&policy.target)))
+            .collect()
+    }
+}

@@ -1,0 +1,77 @@
+//! Names a shortage: pods that were ordered, but that find no node or are refused by a quota.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::report::Verdict;
+use crate::api::TargetRef;
+use crate::cluster::{Api, Members, Trouble, Workload, encode};
+use crate::text::{clip, count};
+
+/// Pods are created within moments of a change; only a longer gap is worth an API call.
+const FIRST_LOOK: Duration = Duration::from_secs(3);
+const LOOK_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Capacity {
+    /// While pods are missing: when to look at events next, and what the last look found.
+    missing: Option<(Duration, Result<Option<String>, Trouble>)>,
+}
+
+impl Capacity {
+    pub async fn check(
+        &mut self,
+        api: &Api,
+        now: Duration,
+        namespace: &str,
+        target: &TargetRef,
+        workload: &Workload,
+        members: &Members,
+    ) -> Verdict {
+        let mut reasons = members.all.iter().filter_map(|pod| pod.unschedulable.as_ref());
+        if let Some(reason) = reasons.next() {
+            return Verdict::no(
+                "Unschedulable",
+                format!("{} cannot be scheduled: {reason}", count(reasons.count() as u64 + 1, "pod")),
+            );
+        }
+        let fleet = members.fleet;
+        let missing = fleet.replicas.saturating_sub(fleet.ready + fleet.pending + fleet.unready);
+        let failure = match &workload.creation_failure {
+            Some(failure) => Ok(Some(failure.clone())),
+            // A Deployment would have said so in its conditions. Other kinds say it only in events.
+            None if missing == 0 || target.kind == "Deployment" => {
+                self.missing = None;
+                Ok(None)
+            }
+            None => {
+                let (next_look, found) = self.missing.get_or_insert((now + FIRST_LOOK, Ok(None)));
+                if now >= *next_look {
+                    (*next_look, *found) =
+                        (now + LOOK_EVERY, Box::pin(last_failure(api, namespace, target)).await);
+                }
+                found.clone()
+            }
+        };
+        match failure {
+            Ok(None) => Verdict::yes("NoShortage", "no pod waits for a node or a quota"),
+            Ok(Some(failure)) => {
+                let reason = if failure.contains("quota") { "QuotaExceeded" } else { "PodCreationFailed" };
+                Verdict::no(reason, format!("pods cannot be created: {}", clip(&failure, 400)))
+            }
+            Err(trouble) => Verdict { holds: None, ..trouble.into() },
+        }
+    }
+}
+
+/// By name, not uid: a LeaderWorkerSet's pods are created by a StatefulSet of the same name.
+async fn last_failure(api: &Api, namespace: &str, target: &TargetRef) -> Result<Option<String>, Trouble> {
+    let fields = format!("involvedObject.name={},reason=FailedCreate", target.name);
+    let path = format!("/api/v1/namespaces/{}/events?fieldSelector={}", encode(namespace), encode(&fields));
+    let events: Value =
+        api.get(&path).await.map_err(|error| error.trouble("ApiUnavailable", "list events"))?;
+    let newest =
+        events["items"].as_array().into_iter().flatten().max_by_key(|event| event["lastTimestamp"].as_str());
+    Ok(newest.and_then(|event| event["message"].as_str()).map(str::to_owned))
+}

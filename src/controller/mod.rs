@@ -1,0 +1,125 @@
+//! The controller: watches feed caches, and one task for each autoscaler runs its rounds.
+//!
+//! ```text
+//! watches -> caches -> supervisor -> worker: collect -> decide -> scale -> report -> publish
+//!                          ^                                        |                  |
+//!                        leader ------------------ gate ------------+------------------+
+//! ```
+
+mod autoscaler;
+mod cache;
+mod capacity;
+mod deletion_cost;
+mod gate;
+mod leader;
+mod publisher;
+mod report;
+mod server;
+mod shadow;
+mod supervisor;
+mod target;
+mod telemetry;
+mod watches;
+mod worker;
+mod writers;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use self::gate::{Gate, Term};
+pub use self::leader::Election;
+use self::telemetry::Telemetry;
+use self::watches::Watches;
+use crate::cluster::Connection;
+use crate::metrics::Table;
+use crate::sources::{Context, http::Http};
+
+pub struct Options {
+    pub connection: Connection,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    pub listen: Option<SocketAddr>,
+    pub interval: Duration,
+    pub http: Http,
+    pub table: Table,
+    pub default_engine: Option<String>,
+    pub election: Option<Election>,
+    pub shadow: bool,
+}
+
+/// What every worker shares.
+struct Shared {
+    context: Arc<Context>,
+    watches: Watches,
+    telemetry: Arc<Telemetry>,
+    gate: Gate,
+    interval: Duration,
+    shadow: bool,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(options: Options) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let telemetry = Arc::new(Telemetry::new());
+    let (counting, timing) = (telemetry.clone(), telemetry.clone());
+    let api = options.connection.connect_counting(move |method| counting.api_request(method)).await?;
+    let context = Arc::new(Context {
+        api: api.clone(),
+        http: options.http,
+        table: options.table,
+        default_engine: options.default_engine,
+        started: tokio::time::Instant::now(),
+        on_scrape: Box::new(move |took| timing.scraped(took)),
+    });
+    let (watches, changes) = Watches::start(&api, &options.namespaces);
+    let gate = Gate::new(match (options.shadow, &options.election) {
+        (false, None) => Term::Forever,
+        _ => Term::Closed,
+    });
+    let shared = Arc::new(Shared {
+        context,
+        watches,
+        telemetry,
+        gate,
+        interval: options.interval,
+        shadow: options.shadow,
+    });
+
+    let mut tasks = JoinSet::new();
+    if let Some(address) = options.listen {
+        let listener = tokio::net::TcpListener::bind(address).await;
+        tasks.spawn(server::serve(
+            listener.with_context(|| format!("cannot listen on {address}; change --listen"))?,
+            shared.clone(),
+        ));
+    }
+    let lease = options.election.map(|election| leader::Lease::new(api, election));
+    if let Some(lease) = lease.clone() {
+        tasks.spawn(lease.campaign(shared.gate.clone()));
+    }
+    tasks.spawn(supervisor::supervise(shared.clone(), changes));
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), shadow = options.shadow, "started");
+
+    let ended = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        ended = tasks.join_next() => Err(anyhow::anyhow!("a core task ended: {ended:?}")),
+    };
+    tasks.shutdown().await;
+    shared.gate.set(Term::Closed);
+    if let Some(lease) = lease {
+        lease.release().await;
+    }
+    tracing::info!("stopped");
+    ended
+}
+
+/// A panic elsewhere must not take every autoscaler down with a poisoned lock.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

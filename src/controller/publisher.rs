@@ -1,0 +1,242 @@
+//! Writes a report to the status, to events and to the log, as seldom as keeps them true.
+//!
+//! A new status is compared with the last one written, never with the stored one, so a CRD that
+//! prunes fields causes no loop.
+
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::Resource;
+use serde_json::json;
+
+use super::Shared;
+use super::autoscaler::Autoscaler;
+use super::report::{Report, Verdict};
+use crate::api::PodAutoscaler;
+use crate::api::status::{HISTORY_LENGTH, ScalingEvent, Status};
+use crate::cluster::{ApiError, FIELD_MANAGER, encode};
+use crate::scaling::Decision;
+use crate::text::clip;
+
+/// Readings alone are written this often.
+const READINGS_EVERY: Duration = Duration::from_secs(60);
+/// A condition that flaps gets this many writes at once, and then one every `REFILL`.
+const BURST: u32 = 10;
+const REFILL: Duration = Duration::from_secs(10);
+/// Passing states, which get no warning.
+const QUIET: [&str; 3] = ["WaitingForSamples", "NoReadyPods", "ScalingDisabled"];
+
+pub struct Publisher {
+    /// What the resource should show; its history is kept even while writes fail.
+    latest: Status,
+    written: Status,
+    written_at: Option<Duration>,
+    /// When the allowance of writes will be full again.
+    refilled_at: Duration,
+    reported_failure: Option<ApiError>,
+}
+
+impl Publisher {
+    pub fn new(stored: &Status) -> Self {
+        Self {
+            latest: stored.clone(),
+            written: stored.clone(),
+            written_at: None,
+            refilled_at: Duration::ZERO,
+            reported_failure: None,
+        }
+    }
+
+    pub async fn publish(
+        &mut self,
+        shared: &Shared,
+        autoscaler: &Autoscaler,
+        report: &Report,
+        now: Duration,
+    ) {
+        let scaling = self.update(autoscaler, report, Time(Timestamp::now()));
+        let readings_due = self.written_at.is_none_or(|at| at + READINGS_EVERY <= now)
+            && readings_differ(&self.written, &self.latest);
+        let allowed = self.refilled_at < now + REFILL * BURST;
+        if scaling.is_some() || (allowed && (readings_due || matters(&self.written, &self.latest))) {
+            self.refilled_at = self.refilled_at.clamp(now, now + REFILL * BURST) + REFILL;
+            Box::pin(self.write(shared, autoscaler, scaling, now)).await;
+        }
+    }
+
+    /// Gives the history entry that this round added.
+    fn update(&mut self, autoscaler: &Autoscaler, report: &Report, time: Time) -> Option<ScalingEvent> {
+        let whole = |replicas: u32| i32::try_from(replicas).unwrap_or(i32::MAX);
+        let conditions = report
+            .conditions()
+            .map(|(kind, verdict)| condition(kind, verdict, &self.latest, autoscaler, &time));
+        let status = &mut self.latest;
+        status.conditions = conditions.into();
+        status.actual_scale = report.fleet.map(|fleet| whole(fleet.replicas));
+        status.desired_scale =
+            report.decision.as_ref().map(|decision| whole(decision.desired)).or(status.actual_scale);
+        status.scheduled_bounds.clone_from(&report.scheduled);
+        status.metrics = report.metrics_column();
+        status.decision.clone_from(&report.decision);
+        status.decision_time = report.decision.as_ref().map(|_| time.clone());
+
+        let (outcome, decision) = report.scaled.as_ref().zip(report.decision.as_ref())?;
+        let event = ScalingEvent {
+            timestamp: time.clone(),
+            previous_scale: whole(decision.current),
+            new_scale: whole(decision.desired),
+            reason: decision.to_string(),
+            success: outcome.is_ok(),
+            error: outcome.as_ref().err().map(ToString::to_string),
+        };
+        if event.success {
+            status.last_scale_time = Some(time);
+        } else if status.scaling_history.last().is_some_and(|last| last.error == event.error) {
+            return None;
+        }
+        status.scaling_history.push(event.clone());
+        status.scaling_history.drain(..status.scaling_history.len().saturating_sub(HISTORY_LENGTH));
+        Some(event)
+    }
+
+    async fn write(
+        &mut self,
+        shared: &Shared,
+        autoscaler: &Autoscaler,
+        scaling: Option<ScalingEvent>,
+        now: Duration,
+    ) {
+        let Autoscaler { namespace, name, uid, .. } = autoscaler;
+        if let Some(ScalingEvent { previous_scale: from, new_scale: to, reason, success: true, .. }) = scaling
+        {
+            tracing::info!(namespace, name, from, to, "scaled: {reason}");
+            event(
+                shared,
+                autoscaler,
+                "Normal",
+                "SuccessfulRescale",
+                &format!("Scaled from {from} to {to}: {reason}"),
+            )
+            .await;
+        }
+        if !shared.shadow {
+            let collection = PodAutoscaler::url_path(&(), Some(namespace));
+            let path = format!(
+                "{collection}/{}/status?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore",
+                encode(name)
+            );
+            let patch = json!([{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": "/status", "value": self.latest}]);
+            if let Err(error) = shared.gate.pass(shared.context.api.send(Method::PATCH, &path, &patch)).await
+            {
+                shared.telemetry.error("StatusWriteFailed");
+                if self.reported_failure.replace(error.clone()).as_ref() != Some(&error) {
+                    tracing::warn!(
+                        namespace,
+                        name,
+                        "{}",
+                        error.trouble("ApiUnavailable", "write the status")
+                    );
+                }
+                return;
+            }
+        }
+        for condition in self.latest.conditions.iter().filter(|condition| deserves_warning(condition)) {
+            if self.written.condition(&condition.type_).is_none_or(|old| old.reason != condition.reason) {
+                tracing::warn!(
+                    namespace,
+                    name,
+                    condition = condition.type_,
+                    reason = condition.reason,
+                    "{}",
+                    condition.message
+                );
+                event(shared, autoscaler, "Warning", &condition.reason, &condition.message).await;
+            }
+        }
+        (self.written, self.written_at, self.reported_failure) = (self.latest.clone(), Some(now), None);
+    }
+}
+
+fn condition(
+    kind: &str,
+    verdict: Verdict,
+    previous: &Status,
+    autoscaler: &Autoscaler,
+    time: &Time,
+) -> Condition {
+    let status = verdict.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+    let unchanged = previous.condition(kind).filter(|previous| previous.status == status);
+    Condition {
+        type_: kind.to_owned(),
+        status: status.to_owned(),
+        reason: verdict.reason.to_owned(),
+        message: if verdict.message.len() > 4000 { clip(&verdict.message, 4000) } else { verdict.message },
+        observed_generation: autoscaler.generation,
+        last_transition_time: unchanged.map_or(time, |previous| &previous.last_transition_time).clone(),
+    }
+}
+
+fn deserves_warning(condition: &Condition) -> bool {
+    let failed =
+        condition.status == "False" && !matches!(condition.type_.as_str(), "Ready" | "ScalingLimited");
+    (failed && !QUIET.contains(&condition.reason.as_str())) || condition.reason == "ValidWithWarnings"
+}
+
+/// Whether the difference is more than figures drifting.
+fn matters(old: &Status, new: &Status) -> bool {
+    fn essence(condition: &Condition) -> impl PartialEq {
+        let quotes_figures =
+            matches!(condition.type_.as_str(), "Ready" | "ScalingLimited" | "CapacityAvailable")
+                || condition.reason == "SomePodsSilent";
+        (
+            &condition.type_,
+            &condition.status,
+            &condition.reason,
+            condition.observed_generation,
+            (!quotes_figures).then_some(&condition.message),
+        )
+    }
+    (old.actual_scale, old.desired_scale, &old.scheduled_bounds)
+        != (new.actual_scale, new.desired_scale, &new.scheduled_bounds)
+        || old.scaling_history != new.scaling_history
+        || !old.conditions.iter().map(essence).eq(new.conditions.iter().map(essence))
+        || old.decision.as_ref().zip(new.decision.as_ref()).is_some_and(|(old, new)| load_jumped(old, new))
+}
+
+/// Whether some load has moved by half of what the fleet is sized for, or of itself if that is more.
+fn load_jumped(old: &Decision, new: &Decision) -> bool {
+    old.sources.iter().zip(&new.sources).any(|(old_advice, advice)| {
+        old_advice.working.as_ref().zip(advice.working.as_ref()).is_some_and(|(before, after)| {
+            (after.total - before.total).abs()
+                >= 0.5 * before.total.max(advice.target * f64::from(new.current.max(1)))
+        })
+    })
+}
+
+fn readings_differ(old: &Status, new: &Status) -> bool {
+    old.decision != new.decision
+        || !old.conditions.iter().map(|one| &one.message).eq(new.conditions.iter().map(|one| &one.message))
+}
+
+/// Each event is its own object: `kube`'s recorder folds events of one reason together and keeps only
+/// the first message, which here is the arithmetic.
+async fn event(shared: &Shared, autoscaler: &Autoscaler, kind: &str, reason: &str, message: &str) {
+    if shared.shadow {
+        return;
+    }
+    let Autoscaler { namespace, name, uid, .. } = autoscaler;
+    let time = Time(Timestamp::now());
+    let event = json!({
+        "metadata": {"generateName": format!("{}-", name.replace('.', "-"))},
+        "involvedObject": {"apiVersion": PodAutoscaler::api_version(&()), "kind": PodAutoscaler::kind(&()), "namespace": namespace, "name": name, "uid": uid},
+        "type": kind, "reason": reason, "message": clip(message, 1000),
+        "source": {"component": FIELD_MANAGER}, "firstTimestamp": time, "lastTimestamp": time, "count": 1,
+    });
+    let path = format!("/api/v1/namespaces/{}/events", encode(namespace));
+    if let Err(error) = shared.gate.pass(shared.context.api.send(Method::POST, &path, &event)).await {
+        shared.telemetry.error("EventWriteFailed");
+        tracing::warn!(namespace, name, "{}", error.trouble("ApiUnavailable", "create an event"));
+    }
+}

@@ -1,0 +1,158 @@
+//! What a round found, as conditions.
+
+use crate::api::status::ScheduledBounds;
+use crate::api::{Findings, joined};
+use crate::cluster::Trouble;
+use crate::scaling::{Decision, Fleet, Rule};
+use crate::sources::{Context, Observation};
+use crate::text::number;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// None for Unknown.
+    pub holds: Option<bool>,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: Some(true), reason, message: message.into() }
+    }
+
+    pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: Some(false), reason, message: message.into() }
+    }
+}
+
+impl Default for Verdict {
+    fn default() -> Self {
+        Self {
+            holds: None,
+            reason: "NotEvaluated",
+            message: "another condition stops the autoscaler before this is checked".into(),
+        }
+    }
+}
+
+impl From<Trouble> for Verdict {
+    fn from(trouble: Trouble) -> Self {
+        Self::no(trouble.reason, trouble.message)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub valid: Verdict,
+    pub able: Verdict,
+    pub active: Verdict,
+    pub sole_writer: Verdict,
+    pub capacity: Verdict,
+    /// After this round's change, if it made one.
+    pub fleet: Option<Fleet>,
+    pub decision: Option<Decision>,
+    pub max_replicas: Option<u32>,
+    pub scheduled: Option<ScheduledBounds>,
+    /// How this round's change of the replicas went, if it tried one.
+    pub scaled: Option<Result<(), Trouble>>,
+}
+
+impl Report {
+    pub fn of_spec(findings: &Findings) -> Self {
+        let valid = match (findings.errors.is_empty(), findings.warnings.is_empty()) {
+            (false, _) => Verdict::no("InvalidSpec", joined(&findings.errors)),
+            (true, false) => Verdict::yes("ValidWithWarnings", joined(&findings.warnings)),
+            (true, true) => Verdict::yes("Valid", "the spec is valid"),
+        };
+        Self { valid, ..Self::default() }
+    }
+
+    pub fn observed(&mut self, context: &Context, observations: &[Observation], decision: &Decision) {
+        for note in observations.iter().filter_map(|observation| observation.note.as_ref()) {
+            self.valid.message.extend(["; ", note]);
+        }
+        let sources = || observations.iter().zip(&decision.sources);
+        // With no replicas there is no pod to read, and that is no fault.
+        let expected = |observation: &Observation| decision.current > 0 || !observation.samples.is_empty();
+        let blind = sources().find(|(observation, advice)| advice.working.is_none() && expected(observation));
+        self.active = if let Some((observation, _)) = blind {
+            let trouble = observation.trouble(context);
+            let trouble = trouble.unwrap_or_else(|| {
+                Trouble::new("UnusableValue", format!("{} is out of range", observation.name))
+            });
+            let effect = if decision.leading().is_some() {
+                "Other sources can add replicas, but not remove any"
+            } else {
+                "The replicas are held"
+            };
+            Verdict::no(trouble.reason, format!("{trouble}. {effect}."))
+        } else if let Some(trouble) = observations
+            .iter()
+            .filter(|one| one.failures().any(|(sample, _)| !sample.warming))
+            .find_map(|one| one.trouble(context))
+        {
+            Verdict::yes("SomePodsSilent", format!("{}: {trouble}", trouble.reason))
+        } else if decision.leading().is_none() {
+            Verdict::yes("ScaledToZero", "there is no pod to read")
+        } else {
+            Verdict::yes("MetricsAvailable", "every source has a value")
+        };
+    }
+
+    fn limited(&self) -> Verdict {
+        let Some(decision) = &self.decision else { return Verdict::default() };
+        let reason = match decision.last_step().map(|step| step.rule) {
+            Some(Rule::MaxReplicas) => "TooManyReplicas",
+            Some(Rule::MinReplicas | Rule::NothingWakes) => "TooFewReplicas",
+            Some(Rule::ScaleUpRate) => "ScaleUpLimit",
+            Some(Rule::ScaleDownRate) => "ScaleDownLimit",
+            _ => return Verdict::no("DesiredWithinRange", "no bound or rate limit applies"),
+        };
+        Verdict::yes(reason, decision.to_string())
+    }
+
+    /// False with the first thing that stops scaling; else True with the arithmetic, and for a reason
+    /// whatever most deserves a look, because `kubectl get` shows it.
+    fn ready(&self, limited: &Verdict) -> Verdict {
+        if let Some(failed) =
+            [&self.valid, &self.able, &self.active].into_iter().find(|verdict| verdict.holds == Some(false))
+        {
+            return failed.clone();
+        }
+        let notable =
+            [&self.capacity, &self.sole_writer].into_iter().find(|verdict| verdict.holds == Some(false));
+        let notable = notable.or(Some(limited).filter(|limited| limited.reason == "TooManyReplicas"));
+        Verdict::yes(
+            notable.map_or("Active", |verdict| verdict.reason),
+            self.decision.as_ref().map(Decision::to_string).unwrap_or_default(),
+        )
+    }
+
+    pub fn conditions(&self) -> [(&'static str, Verdict); 7] {
+        let limited = self.limited();
+        let ready = self.ready(&limited);
+        [
+            ("ValidSpec", self.valid.clone()),
+            ("AbleToScale", self.able.clone()),
+            ("ScalingActive", self.active.clone()),
+            ("ScalingLimited", limited),
+            ("SoleWriter", self.sole_writer.clone()),
+            ("CapacityAvailable", self.capacity.clone()),
+            ("Ready", ready),
+        ]
+    }
+
+    /// Each source's load per ready replica over its target: "15.67/10, 0.4/0.5".
+    pub fn metrics_column(&self) -> Option<String> {
+        let decision = self.decision.as_ref()?;
+        let cells = decision.sources.iter().map(|advice| {
+            let replicas = advice.pods.map_or(decision.current.max(1), |pods| pods.answered);
+            let load = advice
+                .working
+                .as_ref()
+                .map_or("<unknown>".into(), |working| number(working.measured / f64::from(replicas)));
+            format!("{load}/{}", number(advice.target))
+        });
+        Some(cells.collect::<Vec<_>>().join(", "))
+    }
+}

@@ -1,0 +1,94 @@
+//! One autoscaler's view of its target: read from the cache, and written through the gate.
+
+use std::sync::Arc;
+
+use super::Shared;
+use super::cache::Stale;
+use super::watches::{KindSlot, WatchedKind};
+use crate::api::TargetRef;
+use crate::cluster::{ApiError, Scale, Trouble, Workload};
+
+pub struct Target {
+    pub reference: TargetRef,
+    namespace: String,
+    slot: Arc<KindSlot>,
+    /// The newest that is known, which just after a write is newer than the cache.
+    scale: Option<Scale>,
+}
+
+pub struct View {
+    kind: Arc<WatchedKind>,
+    pub workload: Arc<Workload>,
+    pub scale: Scale,
+}
+
+impl From<Trouble> for Stale {
+    fn from(trouble: Trouble) -> Self {
+        Self::Failing(trouble)
+    }
+}
+
+impl Target {
+    pub fn new(shared: &Shared, namespace: &str, reference: &TargetRef) -> Self {
+        Self {
+            reference: reference.clone(),
+            namespace: namespace.to_owned(),
+            slot: shared.watches.slot(reference),
+            scale: None,
+        }
+    }
+
+    pub async fn view(&mut self, shared: &Shared) -> Result<View, Stale> {
+        let Self { reference, namespace, .. } = &*self;
+        let kind = shared.watches.kind(&self.slot, reference).await?;
+        kind.workloads.check(namespace)?;
+        let workload = kind.workloads.get(namespace, &reference.name).filter(|workload| !workload.deleting);
+        let workload = workload.ok_or_else(|| Trouble::not_found(namespace, reference))?;
+        let scale = match self
+            .scale
+            .as_ref()
+            .filter(|known| known.uid == workload.uid && !is_older(&known.version, &workload.version))
+        {
+            Some(known) => known.clone(),
+            None => Box::pin(kind.kind.scale(&shared.context.api, namespace, reference, &workload)).await?,
+        };
+        self.scale = Some(scale.clone());
+        Ok(View { kind, workload, scale })
+    }
+
+    /// Sets the replicas. False if they changed under the decision, which is then void.
+    pub async fn write(&mut self, shared: &Shared, view: &View, replicas: u32) -> Result<bool, Trouble> {
+        let (api, kind) = (&shared.context.api, &view.kind.kind);
+        let Self { reference, namespace, .. } = &*self;
+        let mut scale = view.scale.clone();
+        let mut written =
+            shared.gate.pass(kind.write(api, namespace, reference, &view.workload, &scale, replicas)).await;
+        // A workload's status changes all the time while pods start. That is no reason to wait a round.
+        if matches!(written, Err(ApiError { code: Some(409), .. })) {
+            let workload = kind.get(api, namespace, reference).await?;
+            scale = kind.scale(api, namespace, reference, &workload).await?;
+            if (&scale.uid, scale.replicas) == (&view.scale.uid, view.scale.replicas) {
+                written = shared
+                    .gate
+                    .pass(kind.write(api, namespace, reference, &workload, &scale, replicas))
+                    .await;
+            }
+        }
+        match written {
+            Ok(version) => {
+                self.scale = Some(Scale { version, replicas, ..scale });
+                Ok(true)
+            }
+            Err(ApiError { code: Some(409), .. }) => Ok(false),
+            Err(error) => Err(error.trouble("ScaleFailed", &format!("scale {reference}"))),
+        }
+    }
+}
+
+/// Versions of one object rise. Where they are not numbers, any other one counts as newer.
+fn is_older(version: &str, other: &str) -> bool {
+    match (version.parse::<u128>(), other.parse::<u128>()) {
+        (Ok(version), Ok(other)) => version < other,
+        _ => version != other,
+    }
+}

@@ -1,0 +1,262 @@
+//! The controller's own metrics.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::lock;
+use super::report::Report;
+use super::shadow::Tally;
+
+type Labelled = Family<[(&'static str, String); 1], Counter>;
+
+pub struct Telemetry {
+    registry: Registry,
+    scrapes: Histogram,
+    decisions: Histogram,
+    errors: Labelled,
+    api_requests: Labelled,
+    rounds: Counter,
+    missed_rounds: Counter,
+    unpooled: Counter,
+    leader: Gauge,
+    autoscalers: Autoscalers,
+}
+
+impl Telemetry {
+    pub fn new() -> Self {
+        let latency = || Histogram::new(exponential_buckets(0.001, 2.0, 14));
+        let mut this = Self {
+            registry: Registry::with_prefix("inferscale"),
+            scrapes: latency(),
+            decisions: latency(),
+            errors: Family::default(),
+            api_requests: Family::default(),
+            rounds: Counter::default(),
+            missed_rounds: Counter::default(),
+            unpooled: Counter::default(),
+            leader: Gauge::default(),
+            autoscalers: Autoscalers::default(),
+        };
+        let registry = &mut this.registry;
+        registry.register("scrape_duration_seconds", "Time to read one page", this.scrapes.clone());
+        registry.register(
+            "decision_duration_seconds",
+            "Time from a round being due to its decision",
+            this.decisions.clone(),
+        );
+        registry.register("errors", "Failed reads and writes, by condition reason", this.errors.clone());
+        registry.register("api_requests", "Requests to the API server", this.api_requests.clone());
+        registry.register("rounds", "Rounds begun", this.rounds.clone());
+        registry.register(
+            "rounds_missed",
+            "Rounds skipped because the one before was still running",
+            this.missed_rounds.clone(),
+        );
+        registry.register(
+            "unpooled_scrapes",
+            "Scrapes on a connection of their own, for lack of open files",
+            this.unpooled.clone(),
+        );
+        registry.register("leader", "Whether this process may write", this.leader.clone());
+        registry.register_collector(Box::new(this.autoscalers.clone()));
+        this
+    }
+
+    pub fn scraped(&self, took: Duration) {
+        self.scrapes.observe(took.as_secs_f64());
+    }
+
+    pub fn decided(&self, took: Duration) {
+        self.decisions.observe(took.as_secs_f64());
+    }
+
+    pub fn error(&self, cause: &str) {
+        self.errors.get_or_create(&[("cause", cause.to_owned())]).inc();
+    }
+
+    pub fn api_request(&self, method: &http::Method) {
+        self.api_requests.get_or_create(&[("method", method.to_string())]).inc();
+    }
+
+    pub fn round(&self, missed: u64) {
+        self.rounds.inc();
+        self.missed_rounds.inc_by(missed);
+    }
+
+    pub fn autoscaler(&self, namespace: &str, name: &str) -> Gauges {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Gauges {
+            all: self.autoscalers.clone(),
+            key: (namespace.to_owned(), name.to_owned()),
+            owner: NEXT.fetch_add(1, Ordering::Relaxed),
+        }
+    }
+
+    /// OpenMetrics text.
+    pub fn encode(&self, leader: bool, unpooled: u64) -> Result<String, fmt::Error> {
+        self.leader.set(leader.into());
+        self.unpooled.inner().store(unpooled, Ordering::Relaxed);
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+    }
+}
+
+/// One autoscaler's series, which go when this does.
+pub struct Gauges {
+    all: Autoscalers,
+    key: (String, String),
+    /// Tells a recreated autoscaler's series from those of the one that it replaces.
+    owner: u64,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    owner: u64,
+    report: Report,
+    shadow: Option<Tally>,
+    ups: u32,
+    downs: u32,
+}
+
+impl Gauges {
+    pub fn set(&self, report: &Report, shadow: Option<Tally>) {
+        let mut all = lock(&self.all.0);
+        let state = all.entry(self.key.clone()).or_default();
+        (state.owner, state.report, state.shadow) = (self.owner, report.clone(), shadow);
+        if let (Some(Ok(())), Some(decision)) = (&report.scaled, &report.decision) {
+            *(if decision.desired > decision.current { &mut state.ups } else { &mut state.downs }) += 1;
+        }
+    }
+}
+
+impl Drop for Gauges {
+    fn drop(&mut self) {
+        let mut all = lock(&self.all.0);
+        if all.get(&self.key).is_some_and(|state| state.owner == self.owner) {
+            all.remove(&self.key);
+        }
+    }
+}
+
+/// Written out from the last reports, so that a value that is missing is absent and not stale.
+#[derive(Clone, Debug, Default)]
+struct Autoscalers(Arc<Mutex<BTreeMap<(String, String), State>>>);
+
+type Series = Vec<(Vec<(&'static str, String)>, f64)>;
+type Definition = (&'static str, &'static str, MetricType, fn(&State) -> Series);
+
+const PER_AUTOSCALER: [Definition; 10] = [
+    (
+        "autoscaler_current_replicas",
+        "Replicas that the workload is told to run.",
+        MetricType::Gauge,
+        |state| plain(state.report.fleet.map(|fleet| fleet.replicas)),
+    ),
+    ("autoscaler_ready_replicas", "Replicas that are ready.", MetricType::Gauge, |state| {
+        plain(state.report.fleet.map(|fleet| fleet.ready))
+    }),
+    (
+        "autoscaler_desired_replicas",
+        "Replicas that the last decision asked for.",
+        MetricType::Gauge,
+        |state| plain(state.report.decision.as_ref().map(|decision| decision.desired)),
+    ),
+    ("autoscaler_max_replicas", "The upper bound in force.", MetricType::Gauge, |state| {
+        plain(state.report.max_replicas)
+    }),
+    ("autoscaler_observed", "A source's fleet total.", MetricType::Gauge, |state| {
+        per_source(state, |advice| Some(advice.working.as_ref()?.total))
+    }),
+    ("autoscaler_target", "A source's target for one replica.", MetricType::Gauge, |state| {
+        per_source(state, |advice| Some(advice.target))
+    }),
+    ("autoscaler_blind", "Whether a source has no value.", MetricType::Gauge, |state| {
+        let idle = state.report.fleet.is_some_and(|fleet| fleet.replicas == 0);
+        per_source(state, |advice| {
+            Some(f64::from(advice.working.is_none() && !(idle && advice.pods.is_some())))
+        })
+    }),
+    (
+        "autoscaler_condition",
+        "Whether a condition is True; absent while it is Unknown.",
+        MetricType::Gauge,
+        |state| {
+            let known = state
+                .report
+                .conditions()
+                .into_iter()
+                .filter_map(|(kind, verdict)| Some((kind, verdict.reason, verdict.holds?)));
+            known
+                .map(|(kind, reason, holds)| {
+                    (vec![("condition", kind.into()), ("reason", reason.into())], holds.into())
+                })
+                .collect()
+        },
+    ),
+    ("autoscaler_scale_events", "Changes of the replicas.", MetricType::Counter, |state| {
+        by_direction([("up", state.ups.into()), ("down", state.downs.into())])
+    }),
+    (
+        "shadow_replica_hours",
+        "Replica-hours that a shadow would have run above or below the real fleet.",
+        MetricType::Counter,
+        |state| {
+            state
+                .shadow
+                .map(|tally| by_direction([("more", tally.more), ("fewer", tally.fewer)]))
+                .unwrap_or_default()
+        },
+    ),
+];
+
+fn plain(value: Option<u32>) -> Series {
+    value.map(|value| (Vec::new(), value.into())).into_iter().collect()
+}
+
+fn by_direction(values: [(&str, f64); 2]) -> Series {
+    values.map(|(direction, value)| (vec![("direction", direction.to_owned())], value)).into()
+}
+
+fn per_source(state: &State, value: impl Fn(&crate::scaling::Advice) -> Option<f64>) -> Series {
+    let sources = state.report.decision.iter().flat_map(|decision| decision.sources.iter().enumerate());
+    sources
+        .filter_map(|(index, advice)| {
+            Some((vec![("source", index.to_string()), ("metric", advice.metric.clone())], value(advice)?))
+        })
+        .collect()
+}
+
+impl Collector for Autoscalers {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for (metric, help, kind, series) in PER_AUTOSCALER {
+            let mut family = encoder.encode_descriptor(metric, help, None, kind)?;
+            for ((namespace, name), state) in lock(&self.0).iter() {
+                for (extra, value) in series(state) {
+                    let labels =
+                        [vec![("namespace", namespace.clone()), ("name", name.clone())], extra].concat();
+                    let mut one = family.encode_family(&labels)?;
+                    match kind {
+                        MetricType::Counter => one
+                            .encode_counter::<prometheus_client::encoding::NoLabelSet, _, f64>(
+                                &value, None,
+                            )?,
+                        _ => one.encode_gauge(&value)?,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

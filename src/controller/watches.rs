@@ -1,0 +1,216 @@
+//! Everything that is watched, and the look-ups that a round makes in it.
+//!
+//! ```text
+//! PodAutoscaler -> workload <- ReplicaSet <- pod        HorizontalPodAutoscaler -> workload
+//! ```
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
+use kube::core::NamespaceResourceScope;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::time::Instant;
+
+use super::autoscaler::{Autoscaler, replicas_of};
+use super::cache::{Cache, Entry, Key, Stale, tag};
+use super::lock;
+use crate::api::{PodAutoscaler, TargetRef};
+use crate::cluster::{Api, Members, Pod, PodObject, Scale, TargetKind, Trouble, Workload};
+
+/// How soon a kind that was not found is looked for again.
+const REDISCOVER: Duration = Duration::from_secs(4);
+
+pub struct Watches {
+    pub autoscalers: Cache<Autoscaler>,
+    pods: Cache<Pod>,
+    replica_sets: Cache<Owned>,
+    hpas: Cache<Hpa>,
+    /// By group, version and kind. A kind is watched for as long as a worker holds its slot.
+    kinds: Mutex<HashMap<[String; 3], Weak<KindSlot>>>,
+    api: Api,
+    namespaces: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct KindSlot(tokio::sync::Mutex<Option<(Instant, Discovery)>>);
+
+type Discovery = Result<Arc<WatchedKind>, Trouble>;
+
+pub struct WatchedKind {
+    pub kind: TargetKind,
+    pub workloads: Cache<Workload>,
+}
+
+impl Watches {
+    /// Also gives the keys of autoscalers as they change.
+    pub fn start(api: &Api, namespaces: &[String]) -> (Self, UnboundedReceiver<Key>) {
+        let (sender, changes) = unbounded_channel();
+        let (autoscalers, hpas) =
+            (ApiResource::erase::<PodAutoscaler>(&()), ApiResource::erase::<HorizontalPodAutoscaler>(&()));
+        let watches = Self {
+            autoscalers: Cache::start(
+                "podautoscalers",
+                namespaces,
+                |scope| scoped(api, scope, &autoscalers),
+                Some(sender),
+            ),
+            pods: Cache::start("pods", namespaces, |scope| typed(api, scope), None),
+            replica_sets: Cache::start("replicasets", namespaces, |scope| typed(api, scope), None),
+            hpas: Cache::start(
+                "horizontalpodautoscalers",
+                namespaces,
+                |scope| scoped(api, scope, &hpas),
+                None,
+            ),
+            kinds: Mutex::default(),
+            api: api.clone(),
+            namespaces: namespaces.to_vec(),
+        };
+        (watches, changes)
+    }
+
+    pub fn slot(&self, target: &TargetRef) -> Arc<KindSlot> {
+        let key = [&target.group, &target.version, &target.kind].map(String::clone);
+        let mut kinds = lock(&self.kinds);
+        kinds.retain(|_, slot| slot.strong_count() > 0);
+        let slot = kinds.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        kinds.insert(key, Arc::downgrade(&slot));
+        slot
+    }
+
+    /// The target's kind, discovered and watched on first use.
+    pub async fn kind(&self, slot: &KindSlot, target: &TargetRef) -> Result<Arc<WatchedKind>, Trouble> {
+        let mut known = slot.0.lock().await;
+        match &*known {
+            Some((_, Ok(watched))) => return Ok(watched.clone()),
+            Some((at, Err(trouble))) if at.elapsed() < REDISCOVER => return Err(trouble.clone()),
+            _ => {}
+        }
+        let found = Box::pin(TargetKind::discover(&self.api, target)).await.map(|kind| {
+            let resource = &kind.resource;
+            let workloads = Cache::start(
+                &resource.plural,
+                &self.namespaces,
+                |scope| scoped(&self.api, scope, resource),
+                None,
+            );
+            Arc::new(WatchedKind { kind, workloads })
+        });
+        *known = Some((Instant::now(), found.clone()));
+        found
+    }
+
+    pub fn members(&self, namespace: &str, target: &TargetRef, scale: &Scale) -> Result<Members, Stale> {
+        self.pods.check(namespace)?;
+        if target.kind == "Deployment" {
+            self.replica_sets.check(namespace)?;
+        }
+        let candidates =
+            scale.selector.as_ref().map(|selector| self.pods.find(namespace, selector.equalities().map(tag)));
+        let grand_owner = |name: &str, uid: &str| {
+            self.replica_sets.get(namespace, name).filter(|set| set.uid == uid)?.owner.clone()
+        };
+        Ok(Members::of(target, scale, candidates.unwrap_or_default(), grand_owner))
+    }
+
+    pub fn is_gone(&self, pod: &Pod) -> bool {
+        self.pods.get(&pod.namespace, &pod.name).is_none_or(|now| now.gone || now.uid != pod.uid)
+    }
+
+    /// The name of a valid autoscaler that has a better claim on the same replicas.
+    pub fn senior_to(&self, own: &Autoscaler, target: &TargetRef) -> Option<String> {
+        let mut rivals = self.autoscalers.find(&own.namespace, [tag(replicas_of(target))]);
+        rivals.retain(|rival| {
+            rival
+                .parsed
+                .policy
+                .as_ref()
+                .is_some_and(|policy| replicas_of(&policy.target) == replicas_of(target))
+        });
+        let first = rivals.into_iter().min_by(|a, b| (a.seniority, &a.name).cmp(&(b.seniority, &b.name)))?;
+        (first.name != own.name).then(|| first.name.clone())
+    }
+
+    /// The name of a HorizontalPodAutoscaler on the same workload.
+    pub fn hpa_on(&self, namespace: &str, target: &TargetRef) -> Result<Option<String>, Stale> {
+        self.hpas.check(namespace)?;
+        let wanted = [&target.kind, &target.name].map(String::clone);
+        let hpas = self.hpas.find(namespace, [tag(&wanted)]);
+        Ok(hpas.iter().find(|hpa| hpa.target == wanted && !target.scales_role).map(|hpa| hpa.name.clone()))
+    }
+}
+
+fn scoped(api: &Api, scope: Option<&str>, resource: &ApiResource) -> kube::Api<DynamicObject> {
+    match scope {
+        Some(namespace) => kube::Api::namespaced_with(api.client.clone(), namespace, resource),
+        None => kube::Api::all_with(api.client.clone(), resource),
+    }
+}
+
+fn typed<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+    api: &Api,
+    scope: Option<&str>,
+) -> kube::Api<K> {
+    match scope {
+        Some(namespace) => kube::Api::namespaced(api.client.clone(), namespace),
+        None => kube::Api::all(api.client.clone()),
+    }
+}
+
+impl Entry for Pod {
+    type Object = PodObject;
+
+    fn trim(object: PodObject, _: Option<&Self>) -> Self {
+        object.into()
+    }
+
+    fn tags(&self) -> Vec<u64> {
+        self.labels().map(tag).collect()
+    }
+}
+
+impl Entry for Workload {
+    type Object = DynamicObject;
+
+    fn trim(object: DynamicObject, _: Option<&Self>) -> Self {
+        object.into()
+    }
+}
+
+/// A ReplicaSet's uid, and its controller's.
+struct Owned {
+    uid: String,
+    owner: Option<String>,
+}
+
+impl Entry for Owned {
+    type Object = PartialObjectMeta<ReplicaSet>;
+
+    fn trim(PartialObjectMeta { metadata, .. }: Self::Object, _: Option<&Self>) -> Self {
+        Self { owner: crate::cluster::controller_uid(&metadata), uid: metadata.uid.unwrap_or_default() }
+    }
+}
+
+struct Hpa {
+    name: String,
+    /// Kind and name.
+    target: [String; 2],
+}
+
+impl Entry for Hpa {
+    type Object = DynamicObject;
+
+    fn trim(object: DynamicObject, _: Option<&Self>) -> Self {
+        let target = ["kind", "name"]
+            .map(|key| object.data["spec"]["scaleTargetRef"][key].as_str().unwrap_or_default().to_owned());
+        Self { name: object.metadata.name.unwrap_or_default(), target }
+    }
+
+    fn tags(&self) -> Vec<u64> {
+        vec![tag(&self.target)]
+    }
+}

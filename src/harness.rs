@@ -1,0 +1,60 @@
+//! Entry points for the benchmark and the fuzz targets. Not part of the stable interface.
+
+use crate::metrics::orca::Report;
+use crate::metrics::{Aggregation, Meter, Plan, Query, Scanner, Table, Wanted};
+
+/// Reads some metrics from pages as the controller reads them from a pod labelled vllm.
+pub struct Picker {
+    plans: Vec<(Plan, Meter)>,
+    wanted: Wanted,
+    now: std::time::Duration,
+}
+
+impl Picker {
+    pub fn new(names: &[&str]) -> anyhow::Result<Self> {
+        let table = Table::load(None)?;
+        let plans: Vec<_> = names
+            .iter()
+            .map(|name| (Plan::new(&table, &Query::named(name), Some("vllm")), Meter::default()))
+            .collect();
+        Ok(Self {
+            wanted: Wanted::new(plans.iter().flat_map(|(plan, _)| plan.names())),
+            plans,
+            now: Default::default(),
+        })
+    }
+
+    /// Each metric's value on a page that arrives in `chunks`, a second after the last.
+    pub fn pick<'a>(
+        &mut self,
+        chunks: impl IntoIterator<Item = &'a [u8]>,
+        list_names: bool,
+    ) -> Vec<Option<f64>> {
+        let second = std::time::Duration::from_secs(1);
+        self.now += second;
+        let mut scanner = Scanner::new(&self.wanted, list_names);
+        let page = chunks
+            .into_iter()
+            .try_for_each(|chunk| scanner.feed(chunk))
+            .and_then(|()| scanner.finish())
+            .unwrap_or_default();
+        let read = |(plan, meter): &mut (Plan, Meter)| {
+            let candidate = plan.resolve(&page)?;
+            meter
+                .read(
+                    candidate,
+                    plan.snapshot(candidate, &page).ok()?,
+                    plan.query.statistic,
+                    second * 30,
+                    self.now,
+                )
+                .ok()
+        };
+        self.plans.iter_mut().map(read).collect()
+    }
+}
+
+/// One key's value in an ORCA header.
+pub fn orca(header: &[u8], key: &str) -> Option<f64> {
+    Report::parse(header).ok()?.value(key, Aggregation::Sum).ok()
+}
