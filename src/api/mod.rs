@@ -4,6 +4,7 @@ mod annotations;
 mod behavior;
 mod crd;
 pub mod manifest;
+mod objective;
 mod policy;
 mod quantity;
 mod schedule;
@@ -17,7 +18,7 @@ mod tests;
 use std::fmt;
 
 pub use crd::crd_yaml;
-pub use policy::{Policy, TargetRef, object_name};
+pub use policy::{Limits, Policy, TargetRef, object_name};
 pub use quantity::{Target, parse_quantity};
 pub use source::{Access, PodEndpoint, Port, ResourceUnit, Source, SourceKind};
 pub use spec::{PodAutoscaler, SecretKey};

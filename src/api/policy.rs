@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::schedule::Schedule;
 use super::spec::{ScalingStrategy, Spec};
-use super::{Findings, Source, SourceKind, annotations, behavior};
+use super::{Findings, Source, SourceKind, annotations, behavior, objective};
+use crate::scaling::slo::Objective;
 use crate::scaling::{Bounds, Settings, Strategy};
 use crate::text::{clip, duration};
 
@@ -22,6 +23,8 @@ pub struct Policy {
     pub target: TargetRef,
     pub settings: Settings,
     pub sources: Vec<Source>,
+    /// Under SLO, whose sources are the metrics that it reads.
+    pub objective: Option<Objective>,
     pub limits: Limits,
     pub remove_idlest_first: bool,
 }
@@ -107,13 +110,18 @@ impl Policy {
             ScalingStrategy::Kpa => Strategy::Kpa,
             ScalingStrategy::Apa => Strategy::Apa,
             ScalingStrategy::Hpa => Strategy::Hpa,
+            ScalingStrategy::Slo => Strategy::Slo,
         });
         let extras = annotations::apply(annotations, &mut settings, findings);
         set_windows(spec, extras.panic_window, &mut settings, findings);
         if let Some(behavior) = &spec.behavior {
             behavior::apply(behavior, &mut settings, findings);
         }
-        let sources = sources(spec, settings.strategy, findings);
+        let (objective, implied) = objective::parse(spec, findings);
+        let sources = match settings.strategy {
+            Strategy::Slo => implied,
+            strategy => sources(spec, strategy, findings),
+        };
         let limits = limits(spec, &sources, extras.scale_to_zero, findings);
         let target = target(namespace, spec, extras.storm_replica_mode, findings);
 
@@ -127,12 +135,15 @@ impl Policy {
         } else if remove_idlest_first && sources.iter().all(|source| source.kind.is_fleet_total()) {
             findings.warn("spec.removeIdlestFirst", "has no effect without a source that is read per pod");
         }
-        Some(Self { target, settings, sources, limits: limits?, remove_idlest_first })
+        Some(Self { target, settings, sources, objective, limits: limits?, remove_idlest_first })
     }
 
     /// Whether readings and recommendations gathered under `other` still hold under this policy.
     pub fn measures_like(&self, other: &Self) -> bool {
-        self.target == other.target && self.settings == other.settings && self.sources == other.sources
+        self.target == other.target
+            && self.settings == other.settings
+            && self.sources == other.sources
+            && self.objective == other.objective
     }
 }
 

@@ -77,6 +77,7 @@ impl Source {
             match_labels: spec.match_labels.clone().unwrap_or_default(),
             aggregation: spec.aggregation,
             statistic: spec.statistic.unwrap_or_default(),
+            implied: false,
         };
         let mut target = findings.take(field("targetValue"), Target::parse(&spec.target_value));
         let endpoint = spec.endpoint.as_deref().map(str::trim).filter(|endpoint| !endpoint.is_empty());

@@ -7,6 +7,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::objective::ObjectiveSpec;
 use super::status::Status;
 use crate::metrics::{Aggregation, Statistic};
 
@@ -35,8 +36,10 @@ use crate::metrics::{Aggregation, Statistic};
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[x_kube(validation = Rule::new("!has(self.minReplicas) || self.minReplicas <= self.maxReplicas")
     .message("minReplicas must not be above maxReplicas").field_path(".minReplicas"))]
-#[x_kube(validation = Rule::new("has(self.metricsSources)")
+#[x_kube(validation = Rule::new("has(self.metricsSources) || self.scalingStrategy == 'SLO'")
     .message("metricsSources needs at least one source").field_path(".metricsSources"))]
+#[x_kube(validation = Rule::new("self.scalingStrategy == 'SLO' ? has(self.objective) && !has(self.metricsSources) : !has(self.objective)")
+    .message("SLO takes an objective in place of metricsSources, and no other strategy takes one").field_path(".objective"))]
 #[x_kube(validation = Rule::new("!has(self.subTargetSelector) || self.scaleTargetRef.kind == 'StormService'")
     .message("subTargetSelector is only for a StormService; remove it").field_path(".subTargetSelector"))]
 #[serde(rename_all = "camelCase")]
@@ -53,11 +56,13 @@ pub struct Spec {
     #[schemars(range(min = 1))]
     pub max_replicas: i32,
     /// KPA follows a long window and panics on a short one. APA follows a long window, with
-    /// tolerances. HPA is Kubernetes' algorithm over a short window.
+    /// tolerances. HPA is Kubernetes' algorithm over a short window. SLO keeps a latency objective.
     pub scaling_strategy: ScalingStrategy,
     /// The metrics to scale on. The one that asks for the most replicas wins.
     #[schemars(length(min = 1, max = 16))]
     pub metrics_sources: Option<Vec<MetricSource>>,
+    /// The latency to keep, under SLO.
+    pub objective: Option<ObjectiveSpec>,
     /// The window that readings are averaged over. Defaults to 180, and to 15 under HPA.
     #[schemars(range(min = 1, max = 3600))]
     pub observe_window_seconds: Option<i64>,
@@ -79,6 +84,7 @@ pub enum ScalingStrategy {
     Hpa,
     Kpa,
     Apa,
+    Slo,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

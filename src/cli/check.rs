@@ -151,7 +151,10 @@ async fn check(
                     );
                     let problems = if unproven { &mut findings.warnings } else { &mut findings.errors };
                     problems.push(Problem {
-                        field: format!("spec.metricsSources[{index}]"),
+                        field: match look.decision.plan {
+                            Some(_) => "spec.objective".into(),
+                            None => format!("spec.metricsSources[{index}]"),
+                        },
                         message: format!("{}: {}", why.reason, why.message),
                     });
                 }
@@ -188,7 +191,7 @@ impl Outcome {
             if let Some(look) = live {
                 text.extend(look.sources.iter().map(|source| source.table("  ")));
                 text += &match (look.decision.current, look.decision.desired) {
-                    _ if look.decision.sources.is_empty() => {
+                    _ if look.decision == Default::default() => {
                         "  It would leave the workload at 0, where someone set it.\n".into()
                     }
                     (current, desired) if current == desired => {

@@ -164,8 +164,15 @@ fn to_move(policy: &Policy, decision: &Decision, age: u32) -> Vec<String> {
         .map(|advice| advice.metric.as_str())
         .collect();
 
+    let total = decision.plan.as_ref().map(|plan| match plan.sizing {
+        Some(sizing) => format!("(now {})", number(sizing.total)),
+        None => "(not known yet)".to_owned(),
+    });
+
     let up = if decision.desired >= bounds.max {
         format!("raise maxReplicas, which is {}", bounds.max)
+    } else if let Some(total) = &total {
+        format!("the total must pass {} {total}", decision.desired)
     } else if seeing().next().is_none() {
         format!("{} must have a value", blind.join(" or "))
     } else {
@@ -195,6 +202,10 @@ fn to_move(policy: &Policy, decision: &Decision, age: u32) -> Vec<String> {
             seconds(left.saturating_sub(age)),
             step.by
         ),
+        _ if let Some(total) = &total => match decision.last_step() {
+            Some(step) => format!("the load is low enough; it is held by {}", step.by),
+            None => format!("the total must fall below {} {total}", decision.desired.saturating_sub(1)),
+        },
         _ => {
             let each = seeing().map(|(advice, working)| {
                 format!(
@@ -279,6 +290,10 @@ impl Explanation {
                 working.wanted.to_string(),
             ));
             rows.extend(working.steps.iter().map(held));
+        }
+        if let Some(plan) = &decision.plan {
+            rows.extend(plan.terms().into_iter().map(|(name, what, value)| row(name, what, value)));
+            rows.extend(plan.steps.iter().map(held));
         }
         if let Some((advice, working)) = decision.leading().filter(|_| decision.sources.len() > 1) {
             rows.push(row("largest", advice.metric.clone(), working.answer().to_string()));

@@ -16,7 +16,7 @@ use crate::cluster::{
 };
 use crate::metrics::{Absence, Found};
 use crate::scaling::{Decider, Decision, Input};
-use crate::sources::{Collector, Context, Failure, Observation, http::Http};
+use crate::sources::{Collector, Context, Engines, Failure, Observation, http::Http};
 use crate::text::number;
 
 /// Longer than the controller's: each request makes a detour through the API server.
@@ -94,7 +94,8 @@ pub struct Look {
 #[serde(rename_all = "camelCase")]
 pub struct SourceLook {
     pub metric: String,
-    pub target: f64,
+    /// Null under SLO, whose metrics have none.
+    pub target: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     /// Why the source as a whole has no value.
@@ -140,17 +141,21 @@ pub async fn look(
         observations = collector.collect(&members, scale.selector.as_ref()).await;
     }
     let signals: Vec<_> = observations.iter().map(Observation::signal).collect();
+    let engines = policy.objective.as_ref().map(|objective| Engines::new(objective, &members, &observations));
     let input = Input {
         now: Duration::ZERO,
         fleet: members.fleet,
         bounds: policy.limits.at(jiff::Timestamp::now()),
         signals: &signals,
+        engines: engines.as_ref().map(Engines::seen),
     };
     let decision = Decider::new(policy.settings.clone()).decide(&input);
     let sources = observations
         .iter()
-        .zip(&decision.sources)
-        .map(|(one, advice)| SourceLook::new(context, one, advice.working.is_none()))
+        .zip(0..)
+        .map(|(one, place)| {
+            SourceLook::new(context, one, one.is_blind(&decision, place), policy.objective.is_none())
+        })
         .collect();
     // A workload that someone set to zero is left there, whatever the sources say.
     let decision = if scale.replicas == 0 && policy.limits.min > 0 { Decision::default() } else { decision };
@@ -158,7 +163,7 @@ pub async fn look(
 }
 
 impl SourceLook {
-    fn new(context: &Context, observation: &Observation, blind: bool) -> Self {
+    fn new(context: &Context, observation: &Observation, blind: bool, has_target: bool) -> Self {
         let reading = |sample: &crate::sources::Sample| ReadingLook {
             pod: sample.pod().map(|pod| pod.name.clone()),
             raw_name: sample.via.as_ref().map(|(raw, _)| raw.clone()),
@@ -178,7 +183,7 @@ impl SourceLook {
         };
         Self {
             metric: observation.name.clone(),
-            target: observation.target,
+            target: has_target.then_some(observation.target),
             note: observation.note.clone(),
             failure: observation
                 .trouble(context)
@@ -190,7 +195,9 @@ impl SourceLook {
 
     /// A heading, and a row for each pod.
     pub fn table(&self, indent: &str) -> String {
-        let mut text = format!("{indent}{}, target {} a pod\n", self.metric, number(self.target));
+        let target =
+            self.target.map(|target| format!(", target {} a pod", number(target))).unwrap_or_default();
+        let mut text = format!("{indent}{}{target}\n", self.metric);
         text.extend(self.note.iter().map(|note| format!("{indent}({note})\n")));
         if self.readings.is_empty() {
             return text + indent + "  no ready pod\n";

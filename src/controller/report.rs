@@ -3,6 +3,7 @@
 use crate::api::status::ScheduledBounds;
 use crate::api::{Findings, joined};
 use crate::cluster::Trouble;
+use crate::scaling::slo::Plan;
 use crate::scaling::{Decision, Fleet, Rule};
 use crate::sources::{Context, Observation};
 use crate::text::number;
@@ -71,10 +72,10 @@ impl Report {
         for note in observations.iter().filter_map(|observation| observation.note.as_ref()) {
             self.valid.message.extend(["; ", note]);
         }
-        let sources = || observations.iter().zip(&decision.sources);
         // With no replicas there is no pod to read, and that is no fault.
         let expected = |observation: &Observation| decision.current > 0 || !observation.samples.is_empty();
-        let blind = sources().find(|(observation, advice)| advice.working.is_none() && expected(observation));
+        let blind =
+            observations.iter().zip(0..).find(|(one, place)| one.is_blind(decision, *place) && expected(one));
         self.active = if let Some((observation, _)) = blind {
             let trouble = observation.trouble(context);
             let trouble = trouble.unwrap_or_else(|| {
@@ -92,7 +93,12 @@ impl Report {
             .find_map(|one| one.trouble(context))
         {
             Verdict::yes("SomePodsSilent", format!("{}: {trouble}", trouble.reason))
-        } else if decision.leading().is_none() {
+        } else if !decision.sees() && decision.current > 0 {
+            Verdict::no(
+                "UnusableValue",
+                "the time-to-first-token histogram has no buckets, or a value is out of range",
+            )
+        } else if !decision.sees() {
             Verdict::yes("ScaledToZero", "there is no pod to read")
         } else {
             Verdict::yes("MetricsAvailable", "every source has a value")
@@ -101,6 +107,9 @@ impl Report {
 
     fn limited(&self) -> Verdict {
         let Some(decision) = &self.decision else { return Verdict::default() };
+        if let Some(why) = decision.plan.as_ref().and_then(Plan::unattainable) {
+            return Verdict::yes("ObjectiveUnattainable", why);
+        }
         let reason = match decision.last_step().map(|step| step.rule) {
             Some(Rule::MaxReplicas) => "TooManyReplicas",
             Some(Rule::MinReplicas | Rule::NothingWakes) => "TooFewReplicas",
@@ -121,7 +130,8 @@ impl Report {
         }
         let notable =
             [&self.capacity, &self.sole_writer].into_iter().find(|verdict| verdict.holds == Some(false));
-        let notable = notable.or(Some(limited).filter(|limited| limited.reason == "TooManyReplicas"));
+        let notable = notable.or(Some(limited)
+            .filter(|limited| matches!(limited.reason, "TooManyReplicas" | "ObjectiveUnattainable")));
         Verdict::yes(
             notable.map_or("Active", |verdict| verdict.reason),
             self.decision.as_ref().map(Decision::to_string).unwrap_or_default(),
@@ -145,6 +155,12 @@ impl Report {
     /// Each source's load per ready replica over its target: "15.67/10, 0.4/0.5".
     pub fn metrics_column(&self) -> Option<String> {
         let decision = self.decision.as_ref()?;
+        if let Some(plan) = &decision.plan {
+            let within = plan
+                .within_objective
+                .map(|share| format!("{}% in time", number((share * 1e3).floor() / 10.0)));
+            return within.or(Some("<unknown>".into()));
+        }
         let cells = decision.sources.iter().map(|advice| {
             let replicas = advice.pods.map_or(decision.current.max(1), |pods| pods.answered);
             let load = advice

@@ -91,6 +91,7 @@ mod tests {
                 fleet: Fleet { replicas, ready: replicas, ..Fleet::default() },
                 bounds,
                 signals,
+                engines: None,
             };
             let (decision, is_news) = shadow.decide(&mut decider, &input);
             assert_eq!(decision.desired, 4);

@@ -19,7 +19,7 @@ use crate::api::Policy;
 use crate::api::status::ScheduledBounds;
 use crate::cluster::Trouble;
 use crate::scaling::{Decider, Decision, Input};
-use crate::sources::{Collector, Observation};
+use crate::sources::{Collector, Engines, Observation};
 
 /// After a longer gap between decisions the cooldown has holes, so it starts again.
 const LONGEST_GAP: Duration = Duration::from_secs(30);
@@ -164,7 +164,10 @@ impl Worker {
 
         let bounds = policy.limits.at(Timestamp::now());
         let signals: Vec<_> = observations.iter().map(Observation::signal).collect();
-        let input = Input { now, fleet: members.fleet, bounds, signals: &signals };
+        let engines =
+            policy.objective.as_ref().map(|objective| Engines::new(objective, &members, &observations));
+        let engines = engines.as_ref().map(Engines::seen);
+        let input = Input { now, fleet: members.fleet, bounds, signals: &signals, engines };
         let decision = if shared.shadow {
             let (decision, news) = self.shadow.decide(&mut session.decider, &input);
             if news {
@@ -192,7 +195,9 @@ impl Worker {
         if !shared.shadow {
             report.sole_writer =
                 session.writers.check(now, &policy.target, &view, watches.hpa_on(namespace, &policy.target));
-            let idlest = policy.remove_idlest_first.then_some(observations.as_slice());
+            // SLO's metrics have no targets to weigh them by; its first two are the requests in flight.
+            let telling = if policy.objective.is_some() { &observations[..2] } else { &observations };
+            let idlest = policy.remove_idlest_first.then_some(telling);
             session.act(shared, target, &view, &decision, idlest, report).await;
             self.zeroed_it |= report.scaled == Some(Ok(())) && decision.desired == 0;
         }
@@ -215,12 +220,14 @@ impl Session {
         if let Some(decision) = status.decision.as_ref().filter(|_| same_spec) {
             collector.resume(decision);
         }
+        let mut decider = Decider::new(policy.settings.clone());
+        status.decision.iter().for_each(|decision| decider.resume(decision));
         Self {
             parsed: autoscaler.parsed.clone(),
             target_uid: view.scale.uid.clone(),
             decided_at: shared.context.started.elapsed(),
             collector,
-            decider: Decider::new(policy.settings.clone()),
+            decider,
             writers: Writers::default(),
             capacity: Capacity::default(),
             failed: None,

@@ -49,8 +49,7 @@ impl Table {
         engine: Option<&str>,
     ) -> String {
         let missing = format!("`{name}` is not exposed");
-        let logical =
-            self.row(name).map(|(key, _)| key).or_else(|| self.logical_name(name).map(|(key, _)| key));
+        let logical = self.meaning(name);
         let spellings = logical.and_then(|key| self.row(key)).into_iter().flat_map(|(_, row)| &row.engines);
         let mut on_page = spellings
             .flat_map(|(engine, raws)| raws.0.iter().map(move |raw| (engine, raw)))

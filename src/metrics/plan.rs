@@ -15,6 +15,8 @@ pub struct Query {
     pub match_labels: Labels,
     pub aggregation: Option<Aggregation>,
     pub statistic: Statistic,
+    /// The SLO strategy asks, not the user: with no engine label, any engine's spelling will do.
+    pub implied: bool,
 }
 
 impl Query {
@@ -99,8 +101,9 @@ impl Plan {
         };
         let mut candidates =
             vec![candidate(Found::Exact, row, known.map(|(_, _, engine, _)| engine).or(engine), &own)];
-        if let Some((engine, spellings)) =
-            engine.and_then(|engine| Some((engine, logical?.engines.get(engine)?)))
+        let applies = |name: &str| engine.map_or(query.implied, |engine| engine == name);
+        for (engine, spellings) in
+            logical.iter().flat_map(|row| &row.engines).filter(|(name, _)| applies(name))
         {
             let found = Found::Table(engine.to_owned());
             candidates

@@ -227,6 +227,11 @@ impl Table {
             .map(|(name, _, engine, _)| (name, engine))
     }
 
+    /// The logical name that `name` is, or is an alias or an engine's spelling of.
+    pub fn meaning(&self, name: &str) -> Option<&str> {
+        self.row(name).map(|(key, _)| key).or_else(|| self.logical_name(name).map(|(key, _)| key))
+    }
+
     pub(super) fn quirks(&self, engine: &str) -> Option<&Engine> {
         self.engines.get(engine)
     }

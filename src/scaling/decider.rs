@@ -7,6 +7,7 @@ use super::decision::Trail;
 use super::hpa::Hpa;
 use super::kpa::Kpa;
 use super::limits::{Changes, Cooldowns, apply_bounds};
+use super::slo::{Observation, Slo};
 use super::{Advice, Decision, Input, Rule, Settings, Signal, Strategy};
 
 #[derive(Clone, Debug)]
@@ -15,6 +16,7 @@ pub struct Decider {
     sources: Vec<Source>,
     cooldowns: Cooldowns,
     changes: Changes,
+    slo: Option<Box<Slo>>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,10 +36,19 @@ enum Memory {
 impl Decider {
     /// A decider that remembers nothing, and so shrinks nothing for one full cooldown.
     pub fn new(settings: Settings) -> Self {
-        Self { settings, sources: Vec::new(), cooldowns: Cooldowns::new(), changes: Changes::default() }
+        Self {
+            settings,
+            sources: Vec::new(),
+            cooldowns: Cooldowns::new(),
+            changes: Changes::default(),
+            slo: None,
+        }
     }
 
     pub fn decide(&mut self, input: &Input) -> Decision {
+        if let Some(seen) = &input.engines {
+            return self.pursue(input, seen);
+        }
         let settings = &self.settings;
         let current = input.fleet.replicas;
         self.sources.resize_with(input.signals.len(), || Source::new(settings.strategy));
@@ -47,7 +58,7 @@ impl Decider {
             .zip(input.signals)
             .map(|(source, signal)| source.advise(settings, input, signal));
         let mut decision =
-            Decision { current, desired: current, sources: advice.collect(), steps: Vec::new() };
+            Decision { current, desired: current, sources: advice.collect(), ..Decision::default() };
 
         let largest = decision.leading().map_or(current, |(_, working)| working.answer());
         // The cooldowns hear a blind source repeat its last answer. Silence would let them run out
@@ -69,6 +80,23 @@ impl Decider {
         decision
     }
 
+    fn pursue(&mut self, input: &Input, seen: &Observation) -> Decision {
+        let current = input.fleet.replicas;
+        let plan = self.slo.get_or_insert_default().plan(input.now, current, seen);
+        let wanted = plan.answer();
+        let mut steps = Vec::new();
+        let mut trail = Trail { replicas: wanted, steps: &mut steps };
+        self.cooldowns.apply(&self.settings, input.now, current, wanted, &mut trail);
+        self.changes.apply(&self.settings, input.now, current, &mut trail);
+        apply_bounds(input.bounds, current, &mut trail);
+        Decision { current, desired: trail.replicas, sources: Vec::new(), steps, plan: Some(plan) }
+    }
+
+    /// Takes over what the SLO strategy had learnt before a restart.
+    pub fn resume(&mut self, earlier: &Decision) {
+        self.slo = earlier.plan.as_ref().map(|plan| Box::new(Slo::resume(&plan.learnt)));
+    }
+
     /// Tells the decider that a decision was carried out; rate limits count from these.
     pub fn scaled(&mut self, now: Duration, from: u32, to: u32) {
         self.changes.record(&self.settings, now, from, to);
@@ -79,7 +107,7 @@ impl Source {
     fn new(strategy: Strategy) -> Self {
         let memory = match strategy {
             Strategy::Kpa => Memory::Kpa(Kpa::default()),
-            Strategy::Apa => Memory::Apa(Apa::default()),
+            Strategy::Apa | Strategy::Slo => Memory::Apa(Apa::default()),
             Strategy::Hpa => Memory::Hpa(Hpa::default()),
         };
         Self { memory, last: None }

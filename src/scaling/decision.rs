@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::slo::Plan;
 use super::{PodTally, Settings, ceil};
 use crate::text::{count, duration, number};
 
@@ -20,6 +21,9 @@ pub struct Decision {
     pub sources: Vec<Advice>,
     /// The rules that then changed the largest advice, in order.
     pub steps: Vec<Step>,
+    /// The arithmetic of the SLO strategy, which has no sources.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -85,6 +89,8 @@ pub enum Rule {
     MinReplicas,
     MaxReplicas,
     NothingWakes,
+    ShortHistory,
+    Backlog,
     /// A rule of a newer release, read from a status.
     #[serde(other)]
     Other,
@@ -159,9 +165,17 @@ impl Decision {
         seeing.rev().max_by_key(|(_, working)| working.answer())
     }
 
+    /// Whether anything was read.
+    pub fn sees(&self) -> bool {
+        self.leading().is_some() || self.plan.as_ref().is_some_and(|plan| plan.pods.silent < plan.pods.all())
+    }
+
     /// The last rule that changed the answer.
     pub fn last_step(&self) -> Option<&Step> {
-        self.steps.last().or_else(|| self.leading()?.1.steps.last())
+        self.steps
+            .last()
+            .or_else(|| self.leading()?.1.steps.last())
+            .or_else(|| self.plan.as_ref()?.steps.last())
     }
 }
 
@@ -198,6 +212,10 @@ impl fmt::Display for Advice {
 /// "3 of 3 pods: vllm:num_requests_waiting totals 47, target 10 a pod, so 5; held at 4 by maxReplicas"
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(plan) = &self.plan {
+            write!(f, "{plan}")?;
+            return self.steps.iter().try_for_each(|step| write!(f, "; {step}"));
+        }
         for (index, advice) in self.sources.iter().enumerate() {
             write!(f, "{}{advice}", if index > 0 { " | " } else { "" })?;
         }

@@ -13,6 +13,8 @@ pub struct Input<'a> {
     pub bounds: Bounds<'a>,
     /// The same sources, in the same order, every round.
     pub signals: &'a [Signal<'a>],
+    /// Under SLO, which reads this in place of the signals.
+    pub engines: Option<super::slo::Observation<'a>>,
 }
 
 /// The workload, in replicas. Failed and terminating pods are in none of these counts.

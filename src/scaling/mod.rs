@@ -18,6 +18,7 @@ mod input;
 mod kpa;
 mod limits;
 mod settings;
+pub mod slo;
 #[cfg(test)]
 mod tests;
 mod window;

@@ -7,6 +7,7 @@ pub enum Strategy {
     Kpa,
     Apa,
     Hpa,
+    Slo,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +77,8 @@ impl Settings {
         };
         match strategy {
             Strategy::Kpa => {}
+            // SLO holds replicas for as long as its own figures say.
+            Strategy::Slo => settings.down.cooldown = Duration::ZERO,
             Strategy::Apa => {
                 settings.set_up_rate(2.0);
                 settings.set_down_rate(2.0);

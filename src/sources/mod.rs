@@ -13,6 +13,7 @@ mod observation;
 mod orca;
 mod page;
 mod prometheus;
+mod slo;
 
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub use collector::Collector;
 pub use failure::Failure;
 pub use guard::Guard;
 pub use observation::{Observation, Sample};
+pub use slo::Engines;
 
 use crate::cluster::Api;
 use crate::metrics::Table;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Context, Failure};
 use crate::api::Source;
 use crate::cluster::{Member, Pod, Trouble};
-use crate::metrics::{Absence, Found};
-use crate::scaling::{PodTally, Reading, Signal};
+use crate::metrics::{Absence, Found, Snapshot};
+use crate::scaling::{Decision, PodTally, Reading, Signal};
 use crate::text::{clip, count};
 
 /// What one pod, or one endpoint, gave.
@@ -22,12 +22,14 @@ pub struct Sample {
     pub(super) largest: f64,
     /// It has no value because it is new, not because it is broken.
     pub warming: bool,
+    /// The series as the page has them, for a query of the SLO strategy.
+    pub(super) snapshot: Option<Box<Snapshot>>,
 }
 
 impl Sample {
     pub(super) fn new(member: Option<&Member>, value: Result<f64, Failure>) -> Self {
         let largest = *value.as_ref().unwrap_or(&0.0);
-        Self { member: member.cloned(), value, via: None, largest, warming: false }
+        Self { member: member.cloned(), value, via: None, largest, warming: false, snapshot: None }
     }
 
     pub fn pod(&self) -> Option<&Arc<Pod>> {
@@ -59,6 +61,15 @@ impl Observation {
 
     pub fn signal(&self) -> Signal<'_> {
         Signal { name: &self.name, target: self.target, reading: self.reading }
+    }
+
+    /// Whether `decision` had no value from this source, which is at `place` in the spec.
+    pub fn is_blind(&self, decision: &Decision, place: usize) -> bool {
+        match decision.sources.get(place) {
+            Some(advice) => advice.working.is_none(),
+            // SLO gives no advice by source.
+            None => self.samples.iter().all(|sample| sample.snapshot.is_none()),
+        }
     }
 
     pub fn failures(&self) -> impl Iterator<Item = (&Sample, &Failure)> {

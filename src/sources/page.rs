@@ -83,11 +83,13 @@ fn sample(
         Ok(Snapshot::Gauge(series)) => series.values().copied().fold(0.0, f64::max),
         _ => 0.0,
     };
+    let kept = snapshot.as_ref().ok().filter(|_| plan.query.implied).cloned().map(Box::new);
     let value =
         snapshot.and_then(|snapshot| meter.read(candidate, snapshot, plan.query.statistic, window, now));
     Sample {
         via: Some((candidate.raw.clone(), candidate.found.clone())),
         largest,
+        snapshot: kept,
         ..Sample::new(member, value.map_err(Failure::from))
     }
 }

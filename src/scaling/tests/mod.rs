@@ -38,6 +38,7 @@ impl Rig {
             fleet: self.fleet,
             bounds: self.bounds,
             signals: &signals,
+            engines: None,
         });
         if decision.desired != decision.current {
             self.decider.scaled(self.now, decision.current, decision.desired);

@@ -1,0 +1,158 @@
+//! `spec.objective`: what the SLO strategy is asked to keep, and the metrics that it reads for it.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::spec::{MetricSource, Protocol, ScalingStrategy, SecretKey, SourceType, Spec, Tls};
+use super::{Findings, Source};
+use crate::scaling::Strategy;
+use crate::scaling::slo::{METRICS, Objective};
+use crate::text::{clip, number, parse_duration};
+
+const AT: &str = "spec.objective";
+const DEFAULT_PERCENTILE: f64 = 95.0;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectiveSpec {
+    /// How long a request may wait for its first token, such as 2s or 500ms.
+    #[schemars(length(min = 1, max = 32))]
+    pub time_to_first_token: String,
+    /// The percentage of requests that must keep to it, from 50 to 99.99. Defaults to 95.
+    #[schemars(range(min = 50, max = 99.99))]
+    pub percentile: Option<f64>,
+    /// The port of the engine's metrics page: a number, or the name of a container port. Defaults to
+    /// the pod's port named metrics, else its only port.
+    pub port: Option<IntOrString>,
+    /// Defaults to /metrics.
+    pub path: Option<String>,
+    /// Defaults to http.
+    pub protocol_type: Option<Protocol>,
+    /// How to check the server's certificate under https.
+    pub tls: Option<Tls>,
+    /// A token to send as a bearer, for a server started with an API key.
+    pub bearer_token_secret_ref: Option<SecretKey>,
+}
+
+/// Under SLO, the objective and one source for each of [`METRICS`]. Otherwise nothing.
+pub fn parse(spec: &Spec, findings: &mut Findings) -> (Option<Objective>, Vec<Source>) {
+    let objective = match (spec.scaling_strategy == ScalingStrategy::Slo, &spec.objective) {
+        (true, Some(objective)) => objective,
+        (true, None) => {
+            findings
+                .error(AT, "is required under SLO; write one like {timeToFirstToken: 2s, percentile: 95}");
+            return Default::default();
+        }
+        (false, Some(_)) => {
+            findings.error(AT, "is only for scalingStrategy SLO; remove it, or change the strategy");
+            return Default::default();
+        }
+        (false, None) => return Default::default(),
+    };
+    if spec.metrics_sources.is_some() {
+        findings.error(
+            "spec.metricsSources",
+            "SLO chooses its own metrics; remove it, and put any port or path in objective",
+        );
+    }
+    if spec.observe_window_seconds.or(spec.panic_window_seconds).is_some() {
+        findings.warn("spec.observeWindowSeconds", "windows have no effect under SLO, which chooses its own");
+    }
+    let limit = findings.take(format!("{AT}.timeToFirstToken"), limit(&objective.time_to_first_token));
+    let share =
+        findings.take(format!("{AT}.percentile"), share(objective.percentile.unwrap_or(DEFAULT_PERCENTILE)));
+    let parsed =
+        limit.zip(share).map(|(time_to_first_token, share)| Objective { time_to_first_token, share });
+    (parsed, sources(objective, findings))
+}
+
+fn limit(text: &str) -> Result<Duration, String> {
+    let range = Duration::from_millis(1)..=Duration::from_secs(3600);
+    let limit = Some(parse_duration(text)?).filter(|limit| range.contains(limit));
+    limit.ok_or_else(|| format!("`{}` is out of range; write 1ms to 1h", clip(text, 32)))
+}
+
+fn share(percentile: f64) -> Result<f64, String> {
+    if (50.0..=99.99).contains(&percentile) {
+        Ok(percentile / 100.0)
+    } else {
+        Err(format!(
+            "{} is out of range; write a percentage from 50 to 99.99, such as 95",
+            number(percentile)
+        ))
+    }
+}
+
+fn sources(objective: &ObjectiveSpec, findings: &mut Findings) -> Vec<Source> {
+    let ObjectiveSpec { port, path, protocol_type, tls, bearer_token_secret_ref, .. } = objective.clone();
+    let page = MetricSource {
+        metric_source_type: SourceType::Pod,
+        target_metric: METRICS[0].to_owned(),
+        // A source must have a target; SLO never reads it.
+        target_value: "1".to_owned(),
+        protocol_type,
+        port,
+        path,
+        endpoint: None,
+        match_labels: None,
+        aggregation: None,
+        statistic: None,
+        tls,
+        bearer_token_secret_ref,
+    };
+    let Some(page) = Source::parse(AT, &page, Strategy::Slo, findings) else { return Vec::new() };
+    let source = |name: &str| {
+        let mut source = page.clone();
+        (source.query.name, source.query.implied) = (name.to_owned(), true);
+        source
+    };
+    METRICS.map(source).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::{Policy, Port, SourceKind, joined};
+
+    fn parse(strategy: &str, objective: Value) -> Result<Policy, String> {
+        let target = json!({"kind": "Deployment", "name": "llama"});
+        let spec = json!({"scaleTargetRef": target, "maxReplicas": 8, "scalingStrategy": strategy, "objective": objective});
+        let (policy, findings) = Policy::parse(None, &BTreeMap::new(), &spec);
+        policy.ok_or_else(|| joined(&findings.errors))
+    }
+
+    #[test]
+    fn an_objective_and_bounds_are_a_whole_spec() {
+        let policy = parse("SLO", json!({"timeToFirstToken": "1500ms", "port": 8000})).unwrap();
+        assert_eq!(policy.objective.unwrap().to_string(), "p95 time to first token under 1.5s");
+        assert!(policy.sources.iter().map(|source| source.query.name.as_str()).eq(METRICS));
+        assert!(matches!(&policy.sources[5].kind, SourceKind::Pod(page) if page.port == Port::Number(8000)));
+    }
+
+    #[test]
+    fn a_bad_objective_is_refused_by_field() {
+        for (strategy, objective, expected) in [
+            ("SLO", Value::Null, "spec.objective: is required"),
+            ("KPA", json!({"timeToFirstToken": "2s"}), "spec.objective: is only for"),
+            ("SLO", json!({"timeToFirstToken": "0s"}), "timeToFirstToken: `0s` is out of range"),
+            ("SLO", json!({"timeToFirstToken": "fast"}), "timeToFirstToken: `fast` is not a duration"),
+            (
+                "SLO",
+                json!({"timeToFirstToken": "2s", "percentile": 0.95}),
+                "percentile: 0.95 is out of range",
+            ),
+            ("SLO", json!({"timeToFirstToken": "2s", "percentile": 100}), "percentile: 100 is out of range"),
+            ("SLO", json!({"timeToFirstToken": "2s", "port": 70000}), "spec.objective.port"),
+        ] {
+            let error = parse(strategy, objective).unwrap_err();
+            assert!(error.contains(expected), "{error:?} lacks {expected:?}");
+        }
+    }
+}
