@@ -12,6 +12,7 @@ mod files;
 pub mod harness;
 mod metrics;
 mod scaling;
+mod simulator;
 mod sources;
 #[cfg(test)]
 mod test_support;

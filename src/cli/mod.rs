@@ -5,7 +5,11 @@ mod explain;
 mod live;
 mod options;
 mod output;
+mod quality;
 mod run;
+mod scenario;
+mod simulate;
+mod tune;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -29,6 +33,10 @@ enum Command {
     Run(run::Args),
     Explain(explain::Args),
     Check(check::Args),
+    Simulate(simulate::Args),
+    Tune(tune::Args),
+    #[command(hide = true)]
+    Quality(quality::Args),
     /// Print the PodAutoscaler CRD
     #[command(after_help = "Example:\n  inferscale crd | kubectl apply --server-side -f -")]
     Crd,
@@ -71,6 +79,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => block_on(run::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
         Command::Check(args) => block_on(check::run(args)),
+        Command::Simulate(args) => simulate::run(args),
+        Command::Tune(args) => tune::run(args),
+        Command::Quality(args) => quality::run(args),
         Command::Crd => output::print(&crate::api::crd_yaml()?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

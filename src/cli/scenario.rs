@@ -1,0 +1,280 @@
+//! The flags that `simulate` and `tune` share: the load, the objective, the fleet and the engine.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use jiff::Timestamp;
+
+use crate::api::manifest;
+use crate::metrics::Table;
+use crate::simulator::manifest::{Candidate, Reader};
+use crate::simulator::trace::{self, TimeUnit, Trace};
+use crate::simulator::{Balancer, Engine, Goal, MAX_REPLICAS, MAX_SECONDS, Setup, Shape};
+use crate::text::{clip, number, parse_duration};
+
+const DEFAULT_RATE: f64 = 40.0;
+
+#[derive(Args)]
+pub struct Scenario {
+    /// YAML that adds to or overrides the built-in name table
+    #[arg(long, env = "INFERSCALE_ENGINE_TABLE", value_name = "FILE")]
+    engine_table: Option<PathBuf>,
+    #[command(flatten)]
+    load: LoadFlags,
+    #[command(flatten)]
+    objective: ObjectiveFlags,
+    #[command(flatten)]
+    fleet: FleetFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Load")]
+struct LoadFlags {
+    /// Requests to replay: Azure's or Mooncake's format, or a CSV of times and prompt and output
+    /// tokens; gzipped or not; - for standard input
+    #[arg(long, env = "INFERSCALE_TRACE", value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// The unit of a trace's times, where they are plain numbers
+    #[arg(long, env = "INFERSCALE_TIME_UNIT", requires = "trace", ignore_case = true, value_name = "UNIT")]
+    time_unit: Option<TimeUnit>,
+    /// A built-in load, in place of a trace [default: step]
+    #[arg(long, env = "INFERSCALE_SHAPE", conflicts_with = "trace", ignore_case = true)]
+    shape: Option<Shape>,
+    /// The shape's peak, in requests a second [default: 40]
+    #[arg(long, env = "INFERSCALE_RATE", conflicts_with = "trace", value_parser = within(1e-3..=1e5))]
+    rate: Option<f64>,
+    /// Replay this many times the traffic, over the same time
+    #[arg(long, env = "INFERSCALE_MULTIPLY", value_name = "FACTOR", value_parser = within(1e-6..=1e6))]
+    multiply: Option<f64>,
+    /// How long a shape lasts, or how much of a trace to keep [default: 1h; 24h for daily; a whole trace]
+    #[arg(long, value_parser = seconds(1.0..=MAX_SECONDS))]
+    duration: Option<f64>,
+    /// When the load begins, for a manifest with schedules
+    #[arg(long, env = "INFERSCALE_START", value_name = "TIME", default_value = "2024-01-01T00:00:00Z")]
+    start: Timestamp,
+    /// The same seed gives the same result
+    #[arg(long, env = "INFERSCALE_SEED", default_value_t = Setup::default().seed)]
+    seed: u64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Objective")]
+struct ObjectiveFlags {
+    /// The limit on time to first token [default: an SLO manifest's, else 2s]
+    #[arg(long, env = "INFERSCALE_TTFT", value_name = "DURATION", value_parser = seconds(1e-3..=3600.0))]
+    ttft: Option<f64>,
+    /// A limit on each request's mean time per output token
+    #[arg(long, env = "INFERSCALE_TPOT", value_name = "DURATION", value_parser = seconds(1e-4..=60.0))]
+    tpot: Option<f64>,
+    /// The percentage of requests that must keep to the limits [default: an SLO manifest's, else 99]
+    #[arg(long, env = "INFERSCALE_PERCENTILE", value_parser = percentile)]
+    percentile: Option<f64>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Fleet")]
+struct FleetFlags {
+    /// The time from ordering a pod to its being ready
+    #[arg(long, env = "INFERSCALE_STARTUP", value_name = "DURATION", default_value = "2m")]
+    #[arg(value_parser = seconds(0.0..=86_400.0))]
+    startup: f64,
+    /// The replicas that are ready at first [default: the cheapest fixed fleet]
+    #[arg(long, env = "INFERSCALE_INITIAL_REPLICAS", value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(..=i64::from(MAX_REPLICAS)))]
+    initial_replicas: Option<u32>,
+    /// What one replica-hour counts for in GPU-hours
+    #[arg(long, env = "INFERSCALE_GPUS_PER_REPLICA", value_name = "N", default_value_t = 1.0)]
+    #[arg(value_parser = within(0.01..=1024.0))]
+    gpus_per_replica: f64,
+    /// How requests are spread over the pods
+    #[arg(long, env = "INFERSCALE_BALANCER", default_value = "least-requests", ignore_case = true)]
+    balancer: Balancer,
+    /// The controller's time between decisions
+    #[arg(long, env = "INFERSCALE_SCRAPE_INTERVAL", value_name = "DURATION", default_value = "2s")]
+    #[arg(value_parser = seconds(0.1..=300.0))]
+    scrape_interval: f64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Engine (by default an 8B model on an 80 GB A100)")]
+struct EngineFlags {
+    /// Take the speeds from a file that `inferscale profile` wrote; the flags below override it
+    #[arg(long, env = "INFERSCALE_PROFILE", value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// Prompt tokens read a second [default: 11000]
+    #[arg(long, env = "INFERSCALE_PREFILL_RATE", value_name = "TOKENS", value_parser = within(1.0..=1e9))]
+    prefill_rate: Option<f64>,
+    /// Prompt tokens read in one step [default: 2048]
+    #[arg(long, env = "INFERSCALE_PREFILL_CHUNK", value_name = "TOKENS", value_parser = value_parser!(u32).range(1..))]
+    prefill_chunk: Option<u32>,
+    /// The length of a decode step, before the two costs below [default: 11ms]
+    #[arg(long, env = "INFERSCALE_STEP_TIME", value_name = "DURATION", value_parser = seconds(1e-5..=10.0))]
+    step_time: Option<f64>,
+    /// What each request in the batch adds to a step [default: 90us]
+    #[arg(long, env = "INFERSCALE_STEP_TIME_PER_REQUEST", value_name = "DURATION", value_parser = seconds(0.0..=10.0))]
+    step_time_per_request: Option<f64>,
+    /// What a full KV cache adds to a step [default: 35ms]
+    #[arg(long, env = "INFERSCALE_STEP_TIME_FULL_CACHE", value_name = "DURATION", value_parser = seconds(0.0..=10.0))]
+    step_time_full_cache: Option<f64>,
+    /// The most requests that run at once [default: 256]
+    #[arg(long, env = "INFERSCALE_MAX_BATCH", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    max_batch: Option<u32>,
+    /// The size of the KV cache [default: 400000]
+    #[arg(long, env = "INFERSCALE_CACHE_TOKENS", value_name = "TOKENS", value_parser = value_parser!(u32).range(1..))]
+    cache_tokens: Option<u32>,
+    /// How long a client waits in a queue before it gives up [default: 10m]
+    #[arg(long, env = "INFERSCALE_CLIENT_TIMEOUT", value_name = "DURATION", value_parser = seconds(0.1..=86_400.0))]
+    client_timeout: Option<f64>,
+}
+
+impl Scenario {
+    pub fn initial_replicas(&self) -> Option<u32> {
+        self.fleet.initial_replicas
+    }
+
+    pub fn reader(&self) -> Result<Reader> {
+        Ok(Reader { table: Table::load(self.engine_table.as_deref())?, start: self.load.start })
+    }
+
+    /// The PodAutoscalers in `files`. Those that share a name are told apart by file or by number.
+    pub fn candidates(&self, files: &[PathBuf]) -> Result<Vec<Candidate>> {
+        let piped = files.iter().chain(&self.load.trace).filter(|path| is_stdin(path));
+        ensure!(piped.count() <= 1, "standard input can be read only once; give the others as files");
+        let reader = self.reader()?;
+        let mut found = Vec::new();
+        for file in files {
+            let manifests = manifest::load(file)?.autoscalers;
+            ensure!(!manifests.is_empty(), "{} holds no PodAutoscaler", file.display());
+            for manifest in manifests {
+                let place = format!("{}: {}", file.display(), clip(&manifest.name, 80));
+                manifest
+                    .findings
+                    .warnings
+                    .iter()
+                    .for_each(|warning| eprintln!("warning: {place}: {warning}"));
+                found.push((reader.read(manifest).context(place)?, file));
+            }
+        }
+        let distinct = |index: usize, (candidate, file): &(Candidate, &PathBuf)| {
+            let namesakes: Vec<_> = found.iter().filter(|(other, _)| other.name == candidate.name).collect();
+            let name = match file.file_name() {
+                _ if namesakes.len() == 1 => candidate.name.clone(),
+                Some(own)
+                    if namesakes.iter().filter(|(_, other)| other.file_name() == Some(own)).count() == 1 =>
+                {
+                    own.to_string_lossy().into_owned()
+                }
+                _ => format!("{} ({})", candidate.name, index + 1),
+            };
+            candidate.clone().named(name)
+        };
+        Ok(found.iter().enumerate().map(|(index, entry)| distinct(index, entry)).collect())
+    }
+
+    pub fn setup(&self, candidates: &[Candidate]) -> Result<Setup> {
+        let stated = candidates.iter().find_map(Candidate::goal).unwrap_or(Setup::default().goal);
+        let (objective, fleet) = (&self.objective, &self.fleet);
+        Ok(Setup {
+            engine: self.engine.engine()?,
+            balancer: fleet.balancer,
+            startup_seconds: fleet.startup,
+            interval_seconds: fleet.scrape_interval,
+            gpus_per_replica: fleet.gpus_per_replica,
+            goal: Goal {
+                ttft_seconds: objective.ttft.unwrap_or(stated.ttft_seconds),
+                tpot_seconds: objective.tpot,
+                share: objective.percentile.map_or(stated.share, |percentile| percentile / 100.0),
+            },
+            seed: self.load.seed,
+        })
+    }
+
+    /// The load, and a name for it.
+    pub fn load(&self, setup: &Setup) -> Result<(String, Trace)> {
+        let (name, trace) = self.read_load()?;
+        ensure!(
+            trace.workload.seconds() / setup.interval_seconds <= MAX_SECONDS / 2.0,
+            "the load lasts more than 1.3 million decisions; shorten --duration, or lengthen --scrape-interval"
+        );
+        Ok((name, trace))
+    }
+
+    fn read_load(&self) -> Result<(String, Trace)> {
+        let flags = &self.load;
+        let Some(path) = &flags.trace else {
+            let shape = flags.shape.unwrap_or(Shape::Step);
+            let rate = flags.rate.unwrap_or(DEFAULT_RATE) * flags.multiply.unwrap_or(1.0);
+            let workload =
+                shape.generate(rate, flags.duration.unwrap_or(shape.default_seconds()), flags.seed)?;
+            return Ok((
+                format!("{}, peak {}/s", shape.name(), number(rate)),
+                Trace { workload, notes: Vec::new() },
+            ));
+        };
+        let (mut name, mut trace) =
+            read_trace(path, trace::Options { time_unit: flags.time_unit, seconds: flags.duration })?;
+        if let Some(factor) = flags.multiply {
+            trace.workload = trace.workload.multiply(factor, flags.seed)?;
+            name += &format!(" x{}", number(factor));
+        }
+        Ok((name, trace))
+    }
+}
+
+impl EngineFlags {
+    fn engine(&self) -> Result<Engine> {
+        let base = Engine::default();
+        Ok(Engine {
+            prefill_tokens_per_second: self.prefill_rate.unwrap_or(base.prefill_tokens_per_second),
+            prefill_chunk: self.prefill_chunk.unwrap_or(base.prefill_chunk),
+            step_seconds: self.step_time.unwrap_or(base.step_seconds),
+            step_seconds_per_request: self.step_time_per_request.unwrap_or(base.step_seconds_per_request),
+            step_seconds_full_cache: self.step_time_full_cache.unwrap_or(base.step_seconds_full_cache),
+            max_batch: self.max_batch.unwrap_or(base.max_batch),
+            cache_tokens: self.cache_tokens.unwrap_or(base.cache_tokens),
+            timeout_seconds: self.client_timeout.unwrap_or(base.timeout_seconds),
+        })
+    }
+}
+
+/// The trace at `path`, and a name for it.
+pub fn read_trace(path: &Path, options: trace::Options) -> Result<(String, Trace)> {
+    let (name, input): (_, Box<dyn Read>) = if is_stdin(path) {
+        ("standard input".to_owned(), Box::new(std::io::stdin()))
+    } else {
+        let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), Box::new(file))
+    };
+    let trace =
+        trace::read(input, options).with_context(|| format!("cannot read the trace {}", path.display()))?;
+    Ok((name, trace))
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let value = text.trim().parse().ok().filter(|value| range.contains(value));
+        value.ok_or_else(|| format!("write a number from {} to {}", range.start(), range.end()))
+    }
+}
+
+fn seconds(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let value = Some(parse_duration(text)?.as_secs_f64()).filter(|value| range.contains(value));
+        value.ok_or_else(|| format!("write a duration from {}s to {}s", range.start(), range.end()))
+    }
+}
+
+/// Takes `99`, `p99` and `99%`.
+fn percentile(text: &str) -> Result<f64, String> {
+    within(50.0..=100.0)(text.trim_start_matches(['p', 'P']).trim_end_matches('%'))
+}

@@ -1,0 +1,62 @@
+//! `inferscale simulate`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use super::output::{Format, print, print_json};
+use super::scenario::Scenario;
+use crate::simulator::manifest::Candidate;
+use crate::simulator::report::Report;
+
+/// More would not fit a table, nor be told apart in a plot.
+const MAX_MANIFESTS: usize = 32;
+
+/// Replay a load through a model of the engines, and compare autoscalers on it
+///
+/// Each manifest is run by the controller's own decision core, beside the cheapest fixed fleet that
+/// meets the objective and a schedule made with perfect foresight. No cluster is needed.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  inferscale simulate --shape daily --duration 4h
+  inferscale simulate -f kpa.yaml -f slo.yaml --trace requests.csv --multiply 5 --html report.html")]
+pub struct Args {
+    /// PodAutoscaler manifests; repeatable; - for standard input [default: KPA on cache usage at 0.5, and SLO]
+    #[arg(short, long, value_name = "FILE")]
+    filename: Vec<PathBuf>,
+    /// The output format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    /// Also write the report, with plots, as one HTML page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    scenario: Scenario,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut candidates = args.scenario.candidates(&args.filename)?;
+    ensure!(
+        candidates.len() <= MAX_MANIFESTS,
+        "{} PodAutoscalers were given, and the limit is {MAX_MANIFESTS}; compare fewer at a time",
+        candidates.len()
+    );
+    let setup = args.scenario.setup(&candidates)?;
+    if candidates.is_empty() {
+        candidates = Candidate::examples(&setup).into();
+    }
+    let (name, trace) = args.scenario.load(&setup)?;
+    let mut report =
+        Report::new(&name, &trace.workload, &setup, &candidates, args.scenario.initial_replicas())?;
+    report.notes.extend(trace.notes);
+
+    let printed = match args.output {
+        Format::Text => print(&report.to_text()),
+        Format::Json => print_json(&report),
+    };
+    if let Some(path) = &args.html {
+        std::fs::write(path, report.to_html()).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    printed
+}

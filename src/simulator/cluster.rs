@@ -1,0 +1,177 @@
+//! A Deployment behind a load balancer: pods that start, serve and drain, and what they cost.
+
+use std::collections::VecDeque;
+
+use serde::Serialize;
+
+use super::Setup;
+use super::engine::{Event, Request};
+use super::pod::{Latency, Pod};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Balancer {
+    /// The pod with the fewest requests in flight
+    LeastRequests,
+    RoundRobin,
+    /// Any pod, as a plain Service picks
+    Random,
+}
+
+pub struct Cluster<'a> {
+    setup: &'a Setup,
+    latencies: Vec<Latency>,
+    /// Oldest first.
+    ready: Vec<Pod>,
+    /// Each ready pod's next event and requests in flight, side by side for the balancer's scan.
+    loads: Vec<(f64, usize)>,
+    /// When each starting pod will be ready, soonest first.
+    starting: VecDeque<f64>,
+    /// Requests that arrived while no pod was ready.
+    held: VecDeque<Request>,
+    next_id: u64,
+    turn: usize,
+    random: fastrand::Rng,
+    billed_until: f64,
+    pod_seconds: f64,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(setup: &'a Setup, replicas: u32, latencies: Vec<Latency>) -> Self {
+        let mut cluster = Self {
+            setup,
+            latencies,
+            ready: Vec::new(),
+            loads: Vec::new(),
+            starting: VecDeque::new(),
+            held: VecDeque::new(),
+            next_id: 0,
+            turn: 0,
+            random: fastrand::Rng::with_seed(setup.seed),
+            billed_until: 0.0,
+            pod_seconds: 0.0,
+        };
+        (0..replicas).for_each(|_| cluster.add_ready_pod());
+        cluster
+    }
+
+    pub fn ready(&self) -> &[Pod] {
+        &self.ready
+    }
+
+    /// Ready and starting pods.
+    pub fn replicas(&self) -> u32 {
+        (self.ready.len() + self.starting.len()) as u32
+    }
+
+    /// What the timestamps of any ready pod would show.
+    pub fn startup_seconds(&self) -> f64 {
+        self.setup.startup_seconds
+    }
+
+    pub fn submit(&mut self, request: Request, observe: &mut impl FnMut(Event)) {
+        self.start_pods(request.at, observe);
+        self.route(request.at, request, observe);
+    }
+
+    /// Brings every pod up to `now`, as a scrape would find it.
+    pub fn advance(&mut self, now: f64, observe: &mut impl FnMut(Event)) {
+        self.start_pods(now, observe);
+        (0..self.ready.len()).for_each(|index| self.run(index, now, None, observe));
+        let waited = Some(self.setup.engine.timeout_seconds);
+        while let Some(request) = self.held.pop_front_if(|r| r.at + self.setup.engine.timeout_seconds < now) {
+            observe(Event::GaveUp { request, waited });
+        }
+    }
+
+    /// Removes pods in a ReplicaSet's order: those still starting, then the newest or the idlest.
+    pub fn scale(&mut self, now: f64, replicas: u32, idlest_first: bool, observe: &mut impl FnMut(Event)) {
+        self.bill(now);
+        while self.replicas() < replicas {
+            self.starting.push_back(now + self.setup.startup_seconds);
+        }
+        while self.replicas() > replicas {
+            if self.starting.pop_back().is_none() {
+                let newest = self.ready.len() - 1;
+                let idlest = (0..=newest).rev().min_by_key(|&index| self.ready[index].in_flight());
+                let index = idlest.filter(|_| idlest_first).unwrap_or(newest);
+                self.loads.remove(index);
+                self.pod_seconds += drain(self.ready.remove(index), now, observe) - now;
+            }
+        }
+    }
+
+    /// Lets every request finish, and returns the pod-seconds used up to `end`.
+    pub fn finish(mut self, end: f64, observe: &mut impl FnMut(Event)) -> f64 {
+        self.bill(end);
+        self.start_pods(f64::INFINITY, observe);
+        let waited = Some(self.setup.engine.timeout_seconds);
+        self.held.into_iter().for_each(|request| observe(Event::GaveUp { request, waited }));
+        for pod in self.ready {
+            drain(pod, end, observe);
+        }
+        self.pod_seconds
+    }
+
+    fn bill(&mut self, now: f64) {
+        self.pod_seconds += f64::from(self.replicas()) * (now - self.billed_until);
+        self.billed_until = now;
+    }
+
+    fn add_ready_pod(&mut self) {
+        self.ready.push(Pod::new(self.next_id, self.setup.engine, &self.latencies));
+        self.loads.push((f64::INFINITY, 0));
+        self.next_id += 1;
+    }
+
+    fn start_pods(&mut self, now: f64, observe: &mut impl FnMut(Event)) {
+        while let Some(&at) = self.starting.front().filter(|&&at| at <= now) {
+            while self.starting.pop_front_if(|next| *next <= at).is_some() {
+                self.add_ready_pod();
+            }
+            while let Some(request) = self.held.pop_front() {
+                self.route(at, request, observe);
+            }
+        }
+    }
+
+    fn route(&mut self, now: f64, request: Request, observe: &mut impl FnMut(Event)) {
+        let pods = self.ready.len();
+        if pods == 0 {
+            return self.held.push_back(request);
+        }
+        self.turn = if self.turn + 1 < pods { self.turn + 1 } else { 0 };
+        let index = match self.setup.balancer {
+            Balancer::RoundRobin => self.turn,
+            Balancer::Random => self.random.usize(..pods),
+            Balancer::LeastRequests => {
+                // Ties go to each pod in turn: the key's low half is the distance from the turn.
+                let mut least = u64::MAX;
+                for index in 0..pods {
+                    if self.loads[index].0 <= now {
+                        self.run(index, now, None, observe);
+                    }
+                    let distance = (index as u32).wrapping_sub(self.turn as u32);
+                    least = least.min((self.loads[index].1 as u64) << 32 | u64::from(distance));
+                }
+                (least as u32).wrapping_add(self.turn as u32) as usize
+            }
+        };
+        self.run(index, now, Some(request), observe);
+    }
+
+    fn run(&mut self, index: usize, now: f64, request: Option<Request>, observe: &mut impl FnMut(Event)) {
+        let pod = &mut self.ready[index];
+        pod.run(now, request, observe);
+        self.loads[index] = (pod.replica.next_event(), pod.in_flight());
+    }
+}
+
+/// Runs a pod that takes no more requests until it is empty, and returns when that is.
+fn drain(mut pod: Pod, mut now: f64, observe: &mut impl FnMut(Event)) -> f64 {
+    while pod.replica.next_event().is_finite() {
+        now = pod.replica.next_event();
+        pod.run(now, None, observe);
+    }
+    now
+}

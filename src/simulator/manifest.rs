@@ -1,0 +1,177 @@
+//! Between a PodAutoscaler manifest and the [`Design`] that a replay runs, in both directions.
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::autoscaler::{Design, Source};
+use super::gauge::{METRICS, Metric};
+use super::{Goal, Setup};
+use crate::api::manifest::{self, Manifest};
+use crate::api::{self, SourceKind};
+use crate::metrics::Table;
+use crate::scaling::Strategy;
+use crate::text::{clip, duration};
+
+/// The bounds where no manifest gives any.
+pub const DEFAULT_BOUNDS: (u32, u32) = (1, 100);
+
+/// An autoscaler to replay.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub name: String,
+    pub(super) design: Design,
+    pub(super) document: Value,
+}
+
+/// Reads manifests for a load that begins at `start`.
+pub struct Reader {
+    pub table: Table,
+    pub start: Timestamp,
+}
+
+impl Candidate {
+    pub fn named(self, name: String) -> Self {
+        Self { name, ..self }
+    }
+
+    /// The objective that the manifest states, if it states one.
+    pub fn goal(&self) -> Option<Goal> {
+        self.design.objective.map(|objective| Goal {
+            ttft_seconds: objective.time_to_first_token.as_secs_f64(),
+            tpot_seconds: None,
+            share: objective.share,
+        })
+    }
+
+    /// What is replayed when the user gives no manifest.
+    pub fn examples(setup: &Setup) -> [Self; 2] {
+        let (min, max) = DEFAULT_BOUNDS;
+        let document = json!({
+            "apiVersion": "autoscaling.aibrix.ai/v1alpha1",
+            "kind": "PodAutoscaler",
+            "metadata": {"name": "model"},
+            "spec": {
+                "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "model"},
+                "minReplicas": min,
+                "maxReplicas": max,
+            },
+        });
+        [
+            ("kpa-cache-0.5", Design::commonly_copied(min, max)),
+            ("slo", Design::pursuing(setup.goal.objective(), min, max)),
+        ]
+        .map(|(name, design)| Self { name: name.to_owned(), design, document: document.clone() })
+    }
+}
+
+impl Reader {
+    pub fn read(&self, manifest: Manifest) -> Result<Candidate> {
+        let Some(policy) = manifest.policy else { bail!(api::joined(&manifest.findings.errors)) };
+        let source =
+            |(index, source)| self.source(source).with_context(|| format!("spec.metricsSources[{index}]"));
+        let limits = policy.limits;
+        let design = Design {
+            sources: policy
+                .sources
+                .iter()
+                .filter(|source| !source.query.implied)
+                .enumerate()
+                .map(source)
+                .collect::<Result<_>>()?,
+            settings: policy.settings,
+            objective: policy.objective,
+            min: limits.min,
+            max: limits.max,
+            may_reach_zero: limits.at(self.start).may_reach_zero,
+            idlest_first: policy.remove_idlest_first,
+            schedules: limits.has_schedules().then_some((limits, self.start)),
+        };
+        Ok(Candidate { name: manifest.name, design, document: manifest.document })
+    }
+
+    fn source(&self, source: &api::Source) -> Result<Source> {
+        if !matches!(source.kind, SourceKind::Pod(_) | SourceKind::Orca(_) | SourceKind::Custom) {
+            bail!("only the engine's own metrics are simulated; use a source of type pod, orca or custom");
+        }
+        let name = &source.query.name;
+        let metric = self.metric(name).with_context(|| {
+            let known: Vec<_> = METRICS.iter().map(|(name, _)| *name).collect();
+            format!(
+                "the engine model has no `{}`; use an engine's name for one of {}",
+                clip(name, 80),
+                known.join(", ")
+            )
+        })?;
+        let target = source.target.value(metric == Metric::Cache, false);
+        Ok(Source { metric, statistic: source.query.statistic, target })
+    }
+
+    fn metric(&self, name: &str) -> Option<Metric> {
+        let name = name.strip_prefix("named_metrics.").unwrap_or(name);
+        let logical = self.table.meaning(name)?;
+        METRICS.iter().find(|(known, _)| *known == logical).map(|(_, metric)| *metric)
+    }
+
+    /// `base`'s manifest with the strategy, sources, windows and cooldown of `design`, read back.
+    /// What comes back is therefore what the controller would run, other annotations included.
+    pub(super) fn rewrite(&self, base: &Candidate, design: &Design) -> Result<Candidate> {
+        let mut document = base.document.clone();
+        let written = document["spec"]["metricsSources"].as_array().cloned().unwrap_or_default();
+        let objective = document["spec"]["objective"].take();
+        let sources = design.sources.iter().enumerate().map(|(index, source)| {
+            let same = base.design.sources.get(index).is_some_and(|old| old.metric == source.metric);
+            let mut entry = match written.get(index).filter(|_| same) {
+                Some(entry) => entry.clone(),
+                None => new_source(
+                    source.metric,
+                    written.iter().find(|old| old["metricSourceType"] == "pod").unwrap_or(&objective),
+                ),
+            };
+            entry["targetValue"] = json!(source.target.to_string());
+            entry
+        });
+
+        let (spec, settings) = (&mut document["spec"], &design.settings);
+        spec["scalingStrategy"] = json!(design.strategy());
+        spec["metricsSources"] = sources.collect();
+        spec["observeWindowSeconds"] = json!(settings.window.as_secs());
+        spec["panicWindowSeconds"] =
+            json!((settings.strategy == Strategy::Kpa).then_some(settings.panic_window.as_secs()));
+        // `behavior` overrides the annotation, and its mere presence brings a default cooldown.
+        if spec.get("behavior").is_some_and(Value::is_object) {
+            spec["behavior"]["scaleDown"]["stabilizationWindowSeconds"] =
+                json!(settings.down.cooldown.as_secs());
+        } else {
+            let annotations = &mut document["metadata"]["annotations"];
+            annotations["autoscaling.aibrix.ai/scale-down-cooldown-window"] =
+                json!(duration(settings.down.cooldown));
+            retain(annotations, |key, _| !OVERRIDDEN.iter().any(|old| key.ends_with(old)));
+        }
+        retain(&mut document["spec"], |_, value| !value.is_null());
+        retain(&mut document, |key, _| key != "status");
+        let manifest = manifest::parse(&document.to_string())?.autoscalers.pop();
+        self.read(manifest.context("the tuned manifest is not a PodAutoscaler")?)
+    }
+}
+
+/// Older spellings of what `rewrite` sets, which would stay in the file and mislead.
+const OVERRIDDEN: [&str; 4] = ["/scale-down-delay", "/window", "/stable-window", "/panic-window"];
+
+fn retain(object: &mut Value, keep: impl Fn(&str, &Value) -> bool) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|key, value| keep(key, value));
+    }
+}
+
+/// A source that reaches the pods in the way that `like` does.
+fn new_source(metric: Metric, like: &Value) -> Value {
+    let mut source = json!({"metricSourceType": "pod"});
+    for field in ["protocolType", "port", "path", "tls", "bearerTokenSecretRef"] {
+        if let Some(value) = like.get(field) {
+            source[field] = value.clone();
+        }
+    }
+    source["targetMetric"] = json!(metric.name());
+    source
+}

@@ -1,0 +1,138 @@
+//! Replays requests through a model of a fleet, scaled by the controller's own decision core.
+//!
+//! ```text
+//! trace or shape -> Workload -> replay(Cluster of engines <-> Scaler) -> Score
+//!                                 report: several replays side by side
+//!                                 search: many replays, for the cheapest setting
+//! ```
+
+mod autoscaler;
+mod baseline;
+mod cluster;
+mod demand;
+mod engine;
+mod gauge;
+pub mod manifest;
+mod pod;
+pub mod quality;
+mod replay;
+pub mod report;
+mod search;
+mod shape;
+#[cfg(test)]
+mod tests;
+pub mod trace;
+pub mod tune;
+mod workload;
+
+use std::fmt;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+pub use self::cluster::Balancer;
+pub use self::engine::Engine;
+use self::replay::Score;
+pub use self::shape::Shape;
+pub use self::workload::{MAX_SECONDS, Workload};
+use crate::scaling::slo::Objective;
+use crate::text::{duration, number};
+
+/// The largest fleet that is simulated.
+pub const MAX_REPLICAS: u32 = 2000;
+
+/// Everything about a replay except the load and the autoscaler.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setup {
+    pub engine: Engine,
+    pub balancer: Balancer,
+    pub startup_seconds: f64,
+    /// The controller's scrape interval.
+    pub interval_seconds: f64,
+    pub gpus_per_replica: f64,
+    #[serde(rename = "objective")]
+    pub goal: Goal,
+    pub seed: u64,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            engine: Engine::default(),
+            balancer: Balancer::LeastRequests,
+            startup_seconds: 120.0,
+            interval_seconds: 2.0,
+            gpus_per_replica: 1.0,
+            goal: Goal { ttft_seconds: 2.0, tpot_seconds: None, share: 0.99 },
+            seed: 1,
+        }
+    }
+}
+
+/// The objective that a replay is scored against.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Goal {
+    pub ttft_seconds: f64,
+    pub tpot_seconds: Option<f64>,
+    /// The share of requests that must keep to both limits.
+    pub share: f64,
+}
+
+impl Goal {
+    /// Whether one request kept to the limits. A reply of one token has no `tpot`.
+    fn admits(&self, ttft: f64, tpot: Option<f64>) -> bool {
+        ttft <= self.ttft_seconds && self.tpot_seconds.zip(tpot).is_none_or(|(limit, tpot)| tpot <= limit)
+    }
+
+    fn objective(&self) -> Objective {
+        Objective { time_to_first_token: Duration::from_secs_f64(self.ttft_seconds), share: self.share }
+    }
+
+    fn met_by(&self, score: &Score) -> bool {
+        score.attained >= self.share
+    }
+}
+
+/// "99% of requests with a first token within 2s"
+impl fmt::Display for Goal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (share, ttft) = (number(self.share * 100.0), seconds(self.ttft_seconds));
+        write!(f, "{share}% of requests with a first token within {ttft}")?;
+        self.tpot_seconds.map_or(Ok(()), |tpot| write!(f, " and at most {} a token after it", seconds(tpot)))
+    }
+}
+
+fn seconds(seconds: f64) -> String {
+    duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+fn three_digits(value: f64) -> f64 {
+    format!("{value:.2e}").parse().unwrap_or(value)
+}
+
+/// A share as a percentage, rounded down so that a miss never prints as the objective.
+fn percent(share: f64) -> String {
+    format!("{:.2}%", (share * 1e4 + 1e-9).floor() / 100.0)
+}
+
+/// Maps `items` on every core, and keeps their order. Jobs here are few and long, so scoped
+/// threads do all that a thread pool would.
+fn in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let mut results: Vec<_> = items.iter().map(|_| None).collect();
+    let queue = Mutex::new(items.iter().zip(&mut results));
+    let take = || queue.lock().ok()?.next();
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(items.len()) {
+            scope.spawn(|| {
+                while let Some((item, result)) = take() {
+                    *result = Some(job(item));
+                }
+            });
+        }
+    });
+    results.into_iter().flatten().collect()
+}

@@ -1,0 +1,93 @@
+//! One pass of a load through a cluster, with a scaler that decides after each round of samples.
+
+use anyhow::Result;
+
+use super::Setup;
+use super::cluster::Cluster;
+use super::engine::Event;
+use super::pod::Latency;
+use super::workload::Workload;
+
+/// Whatever sets the number of replicas.
+pub trait Scaler {
+    /// The replicas that are ready when the load begins.
+    fn initial(&self) -> u32;
+
+    fn decide(&mut self, now: f64, cluster: &Cluster) -> u32;
+
+    /// The histograms that `decide` reads.
+    fn latencies(&self) -> Vec<Latency> {
+        Vec::new()
+    }
+
+    fn removes_idlest_first(&self) -> bool {
+        false
+    }
+}
+
+/// Follows a replay in more detail than its [`Score`] has. A search passes `()`, and pays nothing.
+pub trait Observer {
+    fn request(&mut self, _event: &Event, _within_objective: bool) {}
+
+    fn round(&mut self, _now: f64, _cluster: &Cluster) {}
+}
+
+impl Observer for () {}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Score {
+    /// Starting and draining pods included.
+    pub replica_hours: f64,
+    /// The share of requests within the objective.
+    pub attained: f64,
+    pub scale_events: u32,
+}
+
+pub fn replay(
+    workload: &Workload,
+    setup: &Setup,
+    scaler: &mut impl Scaler,
+    observer: &mut impl Observer,
+) -> Result<Score> {
+    let mut cluster = Cluster::new(setup, scaler.initial(), scaler.latencies());
+    let mut tally = Tally { setup, observer, within: 0 };
+    let (mut rounds, mut scale_events) = (0.0, 0);
+    for request in workload.requests() {
+        let request = request?;
+        while rounds * setup.interval_seconds <= request.at {
+            let now = rounds * setup.interval_seconds;
+            rounds += 1.0;
+            cluster.advance(now, &mut |event| tally.count(event));
+            let replicas = scaler.decide(now, &cluster);
+            if replicas != cluster.replicas() {
+                scale_events += 1;
+                cluster.scale(now, replicas, scaler.removes_idlest_first(), &mut |event| tally.count(event));
+            }
+            tally.observer.round(now, &cluster);
+        }
+        cluster.submit(request, &mut |event| tally.count(event));
+    }
+    let pod_seconds = cluster.finish(workload.seconds(), &mut |event| tally.count(event));
+    let attained = tally.within as f64 / workload.len() as f64;
+    Ok(Score { replica_hours: pod_seconds / 3600.0, attained, scale_events })
+}
+
+struct Tally<'a, O> {
+    setup: &'a Setup,
+    observer: &'a mut O,
+    within: u64,
+}
+
+impl<O: Observer> Tally<'_, O> {
+    fn count(&mut self, event: Event) {
+        let within = match event {
+            Event::FirstToken { .. } => return,
+            Event::Finished { request, ttft, latency } => {
+                self.setup.goal.admits(ttft, request.time_per_token(latency - ttft))
+            }
+            Event::GaveUp { .. } => false,
+        };
+        self.within += u64::from(within);
+        self.observer.request(&event, within);
+    }
+}

@@ -1,0 +1,83 @@
+//! What the figures of a report mean, in sentences.
+
+use super::{Kind, Row};
+use crate::simulator::baseline::why_unattainable;
+use crate::simulator::demand::Demand;
+use crate::simulator::manifest::Candidate;
+use crate::simulator::{MAX_REPLICAS, Setup, seconds};
+use crate::text::count;
+
+/// A saving under this share is not worth an autoscaler's risk.
+const LITTLE: f64 = 0.1;
+/// A rise to this multiple of all earlier demand is one that no history could have foretold.
+const SURPRISE: f64 = 2.0;
+
+/// `rows` begin with one for each of `candidates`.
+pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]) -> Vec<String> {
+    let mut notes = Vec::new();
+    if demand.too_long > 0 {
+        let requests = count(demand.too_long, "request");
+        notes.push(format!(
+            "The KV cache is too small for {requests}, counted as missed; check --cache-tokens."
+        ));
+    }
+    let baseline = |kind| rows.iter().find(|row| row.kind == kind);
+    let (Some(fixed), Some(foresight)) = (baseline(Kind::Fixed), baseline(Kind::Foresight)) else {
+        notes.push(why_unattainable(setup, demand));
+        return notes;
+    };
+    let saving = |row: &Row| 1.0 - row.gpu_hours / fixed.gpu_hours;
+
+    let meeting = rows.iter().filter(|row| row.kind == Kind::Autoscaler && row.meets_objective);
+    let fleet = count(fixed.peak_replicas, "replica");
+    notes.push(match meeting.min_by(|a, b| a.gpu_hours.total_cmp(&b.gpu_hours)) {
+        None => format!("No autoscaler here meets the objective; a fixed fleet of {fleet} does."),
+        Some(best) if saving(best) < 0.005 => {
+            format!(
+                "A fixed fleet of {fleet} meets the objective for no more than any autoscaler here that does."
+            )
+        }
+        Some(best) => format!(
+            "{} meets the objective with {:.0}% fewer GPU-hours than the fixed fleet.",
+            best.name,
+            saving(best) * 100.0
+        ),
+    });
+    if saving(foresight) < LITTLE {
+        let share = saving(foresight).max(0.0) * 100.0;
+        notes.push(format!("There is little to win on this load: even perfect foresight saves {share:.0}%."));
+    }
+    notes.extend(surprise(setup, demand));
+    for (Candidate { name, design, .. }, row) in candidates.iter().zip(rows) {
+        if !row.meets_objective && design.max < fixed.peak_replicas {
+            notes.push(format!(
+                "{name} has maxReplicas {}, and the load needs {fleet} at its peak.",
+                design.max
+            ));
+        } else if row.peak_replicas == MAX_REPLICAS {
+            notes.push(format!("{name} was held at the simulator's limit of {MAX_REPLICAS} replicas."));
+        }
+    }
+    notes
+}
+
+/// The sharpest rise, if demand ever far outran all that had been seen one start-up time before.
+fn surprise(setup: &Setup, demand: &Demand) -> Option<String> {
+    let smoothed = demand.smoothed(10.0);
+    let lead = (setup.startup_seconds.max(10.0) / demand.slot_seconds).ceil() as usize;
+    let highest_so_far = smoothed.iter().scan(1.0, |highest: &mut f64, now| {
+        *highest = highest.max(*now);
+        Some(*highest)
+    });
+    // The first moments are too few to say what is usual.
+    let rises = smoothed.iter().enumerate().skip(lead).zip(highest_so_far).skip(lead);
+    let ((slot, peak), before) = rises
+        .filter(|((_, now), before)| **now >= SURPRISE * before)
+        .max_by(|a, b| a.0.1.total_cmp(b.0.1))?;
+    Some(format!(
+        "At {} demand is {:.1} times anything seen a start-up time earlier. No autoscaler can foresee that: \
+         only spare replicas (minReplicas or a schedule) serve it in time.",
+        seconds((slot as f64 * demand.slot_seconds).round()),
+        peak / before
+    ))
+}

@@ -1,0 +1,172 @@
+//! Several autoscalers on one load, beside the baselines: the data behind the table, JSON and page.
+
+mod findings;
+mod html;
+mod plot;
+mod recording;
+mod table;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use self::recording::Recording;
+pub use self::recording::{Moment, Quantiles};
+pub(super) use self::table::aligned;
+use super::autoscaler::Autoscaler;
+use super::baseline::{self, Schedule};
+use super::demand::Demand;
+use super::manifest::Candidate;
+use super::replay::{Scaler, replay};
+use super::{Setup, Workload, in_parallel};
+use crate::scaling::slo::Plan;
+use crate::text::count;
+
+/// The points in a plot.
+const MOMENTS: usize = 240;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// Always true, for whoever finds the JSON without its command.
+    simulated: bool,
+    load: Load,
+    setup: Setup,
+    initial_replicas: u32,
+    pub rows: Vec<Row>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Load {
+    name: String,
+    requests: u64,
+    seconds: f64,
+    mean_prompt_tokens: f64,
+    mean_output_tokens: f64,
+    /// The replicas that the load would keep fully busy, on average. No fleet can use fewer.
+    mean_busy_replicas: f64,
+    /// The time between the points of every timeline.
+    step_seconds: f64,
+    requests_per_second: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Autoscaler,
+    Fixed,
+    Foresight,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub name: String,
+    pub kind: Kind,
+    pub description: String,
+    pub gpu_hours: f64,
+    pub mean_replicas: f64,
+    pub peak_replicas: u32,
+    pub within_objective: f64,
+    pub meets_objective: bool,
+    /// Requests that timed out in a queue, or were longer than the cache.
+    pub failed_requests: u64,
+    pub scale_events: u32,
+    pub ttft_seconds: Option<Quantiles>,
+    pub tpot_seconds: Option<Quantiles>,
+    /// What the SLO strategy had learnt by the end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+    pub timeline: Vec<Moment>,
+}
+
+enum Job<'a> {
+    Foresight(u32),
+    Fixed(u32),
+    Autoscaler(&'a Candidate),
+}
+
+impl Report {
+    /// Autoscalers start from `initial` replicas, or else from the cheapest fixed fleet.
+    pub fn new(
+        name: &str,
+        workload: &Workload,
+        setup: &Setup,
+        candidates: &[Candidate],
+        initial: Option<u32>,
+    ) -> Result<Self> {
+        let demand = Demand::of(workload, setup)?;
+        let fixed = baseline::cheapest_fixed(workload, setup, &demand)?;
+        let initial = initial.or(fixed).unwrap_or((demand.mean_replicas.ceil() as u32).max(1));
+        let slots_a_step = demand.requests.len().div_ceil(MOMENTS);
+        let step_seconds = slots_a_step as f64 * demand.slot_seconds;
+        let run = Run { workload, setup, step_seconds };
+
+        let baselines = fixed.into_iter().flat_map(|fixed| [Job::Fixed(fixed), Job::Foresight(fixed)]);
+        let jobs: Vec<_> = candidates.iter().map(Job::Autoscaler).chain(baselines).collect();
+        let rows = in_parallel(&jobs, |job| match *job {
+            Job::Autoscaler(Candidate { name, design, .. }) => {
+                let mut autoscaler = Autoscaler::new(design, initial);
+                let row = run.row(name, Kind::Autoscaler, design.to_string(), &mut autoscaler)?;
+                Ok(Row { plan: autoscaler.plan, ..row })
+            }
+            Job::Fixed(replicas) => {
+                let description =
+                    format!("{}, the fewest that meet the objective", count(replicas, "replica"));
+                run.row("fixed fleet", Kind::Fixed, description, &mut Schedule::fixed(replicas))
+            }
+            Job::Foresight(replicas) => {
+                let mut schedule = baseline::foresight(workload, setup, &demand, replicas)?;
+                let description =
+                    "the cheapest schedule found with the whole load known in advance".to_owned();
+                run.row("perfect foresight", Kind::Foresight, description, &mut schedule)
+            }
+        })?;
+
+        let rate = |slots: &[u32]| {
+            slots.iter().copied().map(f64::from).sum::<f64>() / (slots.len() as f64 * demand.slot_seconds)
+        };
+        let load = Load {
+            name: name.to_owned(),
+            requests: workload.len(),
+            seconds: workload.seconds(),
+            mean_prompt_tokens: demand.mean_prompt,
+            mean_output_tokens: demand.mean_output,
+            mean_busy_replicas: demand.mean_replicas,
+            step_seconds,
+            requests_per_second: demand.requests.chunks(slots_a_step).map(rate).collect(),
+        };
+        let notes = findings::of(setup, &demand, candidates, &rows);
+        Ok(Self { simulated: true, load, setup: setup.clone(), initial_replicas: initial, rows, notes })
+    }
+}
+
+struct Run<'a> {
+    workload: &'a Workload,
+    setup: &'a Setup,
+    step_seconds: f64,
+}
+
+impl Run<'_> {
+    fn row(&self, name: &str, kind: Kind, description: String, scaler: &mut impl Scaler) -> Result<Row> {
+        let mut recording = Recording::new(self.workload.seconds(), self.step_seconds)?;
+        let score = replay(self.workload, self.setup, scaler, &mut recording)?;
+        Ok(Row {
+            name: name.to_owned(),
+            kind,
+            description,
+            gpu_hours: score.replica_hours * self.setup.gpus_per_replica,
+            mean_replicas: score.replica_hours * 3600.0 / self.workload.seconds(),
+            peak_replicas: recording.peak_replicas,
+            within_objective: score.attained,
+            meets_objective: self.setup.goal.met_by(&score),
+            failed_requests: recording.failed,
+            scale_events: score.scale_events,
+            ttft_seconds: Quantiles::of(&recording.ttft),
+            tpot_seconds: Quantiles::of(&recording.tpot),
+            plan: None,
+            timeline: recording.timeline(self.setup.goal.share),
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! Finds the cheapest target, window and cooldown that meet the objective on one load.
+//!
+//! Windows and cooldowns are tried on a grid. For each pair, a higher target is cheaper and
+//! misses more, so the target is bisected; a pair is dropped as soon as one target both misses
+//! the objective and costs more than the best setting so far.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::autoscaler::{Autoscaler, Design};
+use super::demand::Demand;
+use super::gauge::Metric;
+use super::replay::{Score, replay};
+use super::workload::Workload;
+use super::{Setup, in_parallel, three_digits};
+use crate::scaling::{Settings, Strategy};
+
+const WINDOW_SECONDS: [u64; 4] = [60, 180, 600, 15];
+const COOLDOWN_SECONDS: [u64; 6] = [300, 900, 1800, 120, 30, 0];
+/// Bisection stops when it knows the target to this ratio.
+const PRECISION: f64 = 1.015;
+/// How far from its first guess a target may go, either way.
+const REACH: f64 = 1000.0;
+/// Targets for a second source on the queue, tried on the best setting of each design.
+const QUEUE_TARGETS: [f64; 2] = [2.0, 10.0];
+
+#[derive(Clone, Debug)]
+pub struct Tuned {
+    pub design: Design,
+    pub score: Score,
+}
+
+pub struct Search<'a> {
+    pub workload: &'a Workload,
+    pub setup: &'a Setup,
+    pub initial: u32,
+    /// Whether a setting may gain a source on the queue.
+    pub add_queue: bool,
+    /// Called once for each of `steps`.
+    pub progress: &'a (dyn Fn() + Sync),
+}
+
+/// KPA, APA and HPA, each on the three metrics that follow load.
+pub fn standard_designs(demand: &Demand, min: u32, max: u32) -> Vec<Design> {
+    let seconds = demand.slot_seconds * demand.requests.len() as f64;
+    let requests_per_second = demand.requests.iter().copied().map(f64::from).sum::<f64>() / seconds;
+    let full_prompt_rate = requests_per_second * demand.mean_prompt / demand.mean_replicas;
+    let guesses =
+        [(Metric::Running, 20.0), (Metric::Cache, 0.2), (Metric::PromptTokens, 0.7 * full_prompt_rate)];
+    let designs = |strategy| {
+        let usable = guesses.into_iter().filter(|(_, target)| target.is_normal());
+        usable.map(move |(metric, target)| {
+            Design::new(Settings::defaults(strategy), min, max).with_source(metric, target)
+        })
+    };
+    [Strategy::Kpa, Strategy::Apa, Strategy::Hpa].into_iter().flat_map(designs).collect()
+}
+
+impl Search<'_> {
+    pub fn steps(&self, designs: &[Design]) -> u64 {
+        let extra = |design: &Design| self.queue_targets().len() + 2 * (design.sources.len() - 1);
+        designs
+            .iter()
+            .map(|design| (WINDOW_SECONDS.len() * COOLDOWN_SECONDS.len() + extra(design)) as u64)
+            .sum()
+    }
+
+    /// The best setting of each design, the best first. Each design must have a source.
+    pub fn run(&self, designs: &[Design]) -> Result<Vec<Tuned>> {
+        let mut tuned = in_parallel(designs, |design| self.tune(design))?;
+        tuned.sort_by(|a, b| {
+            self.rank(&a.score).partial_cmp(&self.rank(&b.score)).unwrap_or(std::cmp::Ordering::Equal)
+        });
+        Ok(tuned)
+    }
+
+    /// Lower is better: the cheapest that meets the objective, else the nearest to meeting it.
+    fn rank(&self, score: &Score) -> (f64, f64) {
+        ((self.setup.goal.share - score.attained).max(0.0), score.replica_hours)
+    }
+
+    fn queue_targets(&self) -> &'static [f64] {
+        if self.add_queue { &QUEUE_TARGETS } else { &[] }
+    }
+
+    fn tune(&self, design: &Design) -> Result<Tuned> {
+        let mut best = Tuned { design: design.clone(), score: self.score(design)? };
+        for cooldown in COOLDOWN_SECONDS {
+            for window in WINDOW_SECONDS.map(Duration::from_secs) {
+                let mut design = best.design.clone();
+                design.settings.window = window;
+                // A third, as in the defaults.
+                design.settings.panic_window = window / 3;
+                design.settings.down.cooldown = Duration::from_secs(cooldown);
+                self.bisect(design, &mut best)?;
+            }
+        }
+        for index in 1..design.sources.len() {
+            for factor in [0.25, 4.0] {
+                let mut design = best.design.clone();
+                let source = &mut design.sources[index];
+                source.target = writable(source.target * factor, source.metric);
+                self.bisect(design, &mut best)?;
+            }
+        }
+        let alone = best.design.clone();
+        for &target in self.queue_targets() {
+            self.bisect(alone.clone().with_source(Metric::Waiting, target), &mut best)?;
+        }
+        Ok(best)
+    }
+
+    /// Moves the first source's target, and keeps in `best` whatever beats it.
+    fn bisect(&self, mut design: Design, best: &mut Tuned) -> Result<()> {
+        let (metric, first) = (design.sources[0].metric, design.sources[0].target);
+        let (mut low, mut high) = (None::<f64>, None::<f64>);
+        let (mut target, mut stride) = (first, 1.1_f64);
+        while (first / REACH..first * REACH).contains(&target) {
+            design.sources[0].target = writable(target, metric);
+            let score = self.score(&design)?;
+            if self.rank(&score) < self.rank(&best.score) {
+                *best = Tuned { design: design.clone(), score };
+            }
+            if self.setup.goal.met_by(&score) {
+                low = Some(target);
+            } else if self.setup.goal.met_by(&best.score) && score.replica_hours >= best.score.replica_hours {
+                break;
+            } else {
+                high = Some(target);
+            }
+            target = match (low, high) {
+                (Some(low), Some(high)) if high / low < PRECISION => break,
+                (Some(low), Some(high)) => (low * high).sqrt(),
+                (Some(low), None) => low * stride,
+                (None, _) => target / stride,
+            };
+            stride *= stride;
+        }
+        (self.progress)();
+        Ok(())
+    }
+
+    fn score(&self, design: &Design) -> Result<Score> {
+        replay(self.workload, self.setup, &mut Autoscaler::new(design, self.initial), &mut ())
+    }
+}
+
+/// Three significant digits, so that the manifest holds exactly what was replayed. A ratio stops
+/// at 1, since a manifest would read more as a percentage.
+fn writable(target: f64, metric: Metric) -> f64 {
+    three_digits(if metric == Metric::Cache { target.min(1.0) } else { target })
+}

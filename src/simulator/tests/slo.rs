@@ -1,0 +1,62 @@
+//! The SLO strategy in a closed loop with the engine model, whose true capacity is known.
+
+use super::super::autoscaler::{Autoscaler, Design};
+use super::super::demand::Demand;
+use super::super::replay::{Score, replay};
+use super::*;
+use crate::scaling::slo::Plan;
+
+fn pursue(workload: &Workload, setup: &Setup, initial: u32) -> (Score, Plan) {
+    let design = Design::pursuing(setup.goal.objective(), 1, 100);
+    let mut autoscaler = Autoscaler::new(&design, initial);
+    (replay(workload, setup, &mut autoscaler, &mut ()).unwrap(), autoscaler.plan.unwrap())
+}
+
+#[test]
+fn it_learns_what_a_replica_can_serve_whichever_limit_binds() {
+    let usual = Engine::default();
+    for (limit, engine, rate) in [
+        ("compute", usual, 18.0),
+        ("a slower GPU", Engine { prefill_tokens_per_second: 4000.0, step_seconds: 0.03, ..usual }, 8.0),
+        ("the cache", Engine { cache_tokens: 30_000, ..usual }, 6.0),
+        ("the batch", Engine { max_batch: 8, ..usual }, 6.0),
+    ] {
+        let (workload, setup) = (chat(rate, 1500.0), Setup { engine, ..Setup::default() });
+        let truth = rate / Demand::of(&workload, &setup).unwrap().mean_replicas;
+        let learnt = pursue(&workload, &setup, 4).1.sizing.unwrap().requests_per_second_per_replica.unwrap();
+        assert!((learnt / truth - 1.0).abs() < 0.12, "bound by {limit}: learnt {learnt}, truly {truth}");
+    }
+}
+
+#[test]
+fn it_keeps_the_objective_through_a_day_for_less_than_the_peak_fleet() {
+    let workload = Shape::Daily.generate(30.0, 7200.0, 1).unwrap();
+    let (score, _) = pursue(&workload, &Setup::default(), 6);
+    assert!(score.attained >= 0.99 && score.replica_hours < 0.85 * 6.0 * 2.0, "{score:?}");
+}
+
+#[test]
+fn one_overloaded_replica_grows_to_the_load_and_no_further() {
+    let (_, plan) = pursue(&chat(30.0, 1500.0), &Setup::default(), 1);
+    assert!((6..=9).contains(&plan.answer()) && plan.within_objective > Some(0.99), "{plan}");
+}
+
+#[test]
+fn a_burstier_load_gets_a_larger_margin() {
+    let margin = |workload| pursue(&workload, &Setup::default(), 6).1.learnt.margin;
+    let (smooth, bursty) =
+        (margin(chat(10.0, 1800.0)), margin(Shape::Burst.generate(30.0, 1800.0, 1).unwrap()));
+    assert!(bursty > 2.0 * smooth, "{bursty} against {smooth}");
+}
+
+#[test]
+fn an_objective_that_no_fleet_could_meet_is_reported_and_not_chased() {
+    let (workload, mut setup) = (chat(12.0, 3600.0), Setup::default());
+    let (attainable, plan) = pursue(&workload, &setup, 3);
+    assert_eq!(plan.late_without_queueing, None);
+
+    setup.goal.ttft_seconds = 0.1;
+    let (score, plan) = pursue(&workload, &setup, 3);
+    assert!(plan.late_without_queueing > Some(0.5), "{plan:?}");
+    assert!(score.replica_hours < 1.5 * attainable.replica_hours, "{score:?} against {attainable:?}");
+}

@@ -1,0 +1,65 @@
+//! Turns a file's bytes into UTF-8 lines that end in `\n`, whatever compression, encoding and
+//! line ends it was saved with.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use anyhow::{Result, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+pub fn open<'a>(input: impl Read + 'a) -> Result<impl BufRead + 'a> {
+    let (magic, input) = peek(input)?;
+    let input: Box<dyn Read> = match magic.as_slice() {
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(input)),
+        b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => {
+            bail!("this is a workbook or a zip archive; save the sheet as CSV")
+        }
+        b"PAR1" => bail!("this is a Parquet file; export it as CSV"),
+        _ => Box::new(input),
+    };
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    Ok(BufReader::with_capacity(1 << 16, Lines { input: decoded, after_return: false, length: 0 }))
+}
+
+fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
+    let mut magic = Vec::new();
+    input.by_ref().take(4).read_to_end(&mut magic)?;
+    Ok((magic.clone(), Cursor::new(magic).chain(input)))
+}
+
+/// Rewrites `\r\n` and `\r` as `\n`, and refuses a line that would fill memory.
+struct Lines<R> {
+    input: R,
+    after_return: bool,
+    length: usize,
+}
+
+impl<R: Read> Read for Lines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let read = self.input.read(buffer).map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput => io::Error::other(format!(
+                    "the gzip data is damaged or cut short ({error}); copy it again"
+                )),
+                _ => error,
+            })?;
+            let mut kept = 0;
+            for index in 0..read {
+                let byte = buffer[index];
+                let repeated = std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n';
+                let ends = byte == b'\r' || byte == b'\n';
+                self.length = if ends { 0 } else { self.length + 1 };
+                buffer[kept] = if ends { b'\n' } else { byte };
+                kept += usize::from(!repeated);
+            }
+            if self.length > MAX_LINE_BYTES {
+                return Err(io::Error::other("a line is longer than 1 MiB; write one request a line"));
+            }
+            if kept > 0 || read == 0 {
+                return Ok(kept);
+            }
+        }
+    }
+}
