@@ -11,6 +11,8 @@ mod files;
 #[doc(hidden)]
 pub mod harness;
 mod metrics;
+#[allow(dead_code, unused_imports, reason = "no command reads profiles yet")]
+mod profile;
 mod scaling;
 mod simulator;
 mod sources;
