@@ -31,10 +31,10 @@ async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
-    match shared
-        .telemetry
-        .encode(shared.gate.is_open(), shared.context.http.sockets.overflow.load(Ordering::Relaxed))
-    {
+    match shared.telemetry.encode(
+        shared.shadow || shared.gate.is_open(),
+        shared.context.http.sockets.overflow.load(Ordering::Relaxed),
+    ) {
         Ok(text) => {
             ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
                 .into_response()

@@ -69,7 +69,7 @@ impl Telemetry {
             "Scrapes on a connection of their own, for lack of open files",
             this.unpooled.clone(),
         );
-        registry.register("leader", "Whether this process may write", this.leader.clone());
+        registry.register("leader", "Whether this process is the one that decides", this.leader.clone());
         registry.register_collector(Box::new(this.autoscalers.clone()));
         this
     }

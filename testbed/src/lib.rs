@@ -1,1 +1,58 @@
-//! testbed
+//! Development tooling for inferscale: a real control plane on loopback, with a stand-in node.
+//!
+//! No container runs. The node gives each pod a loopback address, marks it Ready, and answers there
+//! as an inference server would under the [`Load`] of the pod's workload.
+
+pub mod audit;
+mod client;
+mod cluster;
+mod controller;
+mod egress;
+pub mod manifests;
+mod metrics_api;
+pub mod node;
+mod process;
+pub mod prometheus;
+mod serve;
+mod wait;
+
+use std::path::{Path, PathBuf};
+
+pub use client::Client;
+pub use cluster::{Cluster, Options};
+pub use controller::Controller;
+pub use node::{Fault, Load};
+pub use process::{Process, free_port, run, tool};
+pub use wait::{http_get, wait_for};
+
+/// A path in the checkout.
+pub fn repository(path: &str) -> PathBuf {
+    let member = Path::new(env!("CARGO_MANIFEST_DIR"));
+    member.parent().unwrap_or(member).join(path)
+}
+
+/// A path in the optional reference data beside the checkout; says so when it is not there.
+pub fn shared(path: &str) -> Option<PathBuf> {
+    use std::io::Write;
+    let path = repository("../shared").join(path);
+    if !path.exists() {
+        // Not `eprintln!`, which the test runner hides when a test passes.
+        let _ = writeln!(std::io::stderr(), "SKIPPED: {} is not there", path.display());
+    }
+    path.exists().then_some(path)
+}
+
+/// The one runtime behind every blocking call here.
+pub fn runtime() -> &'static tokio::runtime::Runtime {
+    static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> = std::sync::LazyLock::new(|| {
+        #[allow(deprecated, reason = "kube is built on ring")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+        let _ = rustix::process::setrlimit(
+            rustix::process::Resource::Nofile,
+            rustix::process::Rlimit { current: limit.maximum, ..limit },
+        );
+        tokio::runtime::Runtime::new().expect("a tokio runtime")
+    });
+    &RUNTIME
+}

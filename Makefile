@@ -1,0 +1,54 @@
+TOOL := scripts/tool.sh
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+IMAGE ?= inferscale:$(shell sed -n 's/^appVersion: //p' charts/inferscale/Chart.yaml)
+CRD := autoscaling.aibrix.ai_podautoscalers.yaml
+
+.PHONY: help demo test lint generate tools debug release bench soak fuzz test-install image e2e-kind
+
+help: ## List the tasks
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: debug tools ## Scale a Deployment up and down on a local cluster (KEEP=1 leaves the cluster up)
+	@$(TARGET)/debug/testbed demo $(if $(KEEP),--keep)
+
+test: tools ## Unit, property and end-to-end tests
+	@for tool in etcdctl prometheus promtool; do $(TOOL) $$tool >/dev/null || exit; done
+	cargo test --locked
+
+lint: ## Formatting, clippy and shellcheck
+	cargo fmt --all --check
+	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
+	cargo clippy --locked --all-targets -- -D warnings
+	"$$($(TOOL) shellcheck)" .ci/run scripts/*.sh
+
+generate: debug ## Write the CRD and the kustomize base anew
+	$(TARGET)/debug/inferscale crd >crds/$(CRD)
+	cp crds/$(CRD) charts/inferscale/crds/
+	"$$($(TOOL) helm)" template inferscale charts/inferscale --namespace inferscale --include-crds --kube-version 1.34.0 >config/base/inferscale.yaml
+
+bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 20 minutes (ONLY=parse,reaction,scrape,fleet)
+	$(TARGET)/release/testbed bench $(if $(ONLY),--only $(ONLY)) --json $(TARGET)/bench.json
+
+soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory, files or series grow
+	$(TARGET)/release/testbed soak
+
+fuzz: ## Fuzz the page and ORCA parsers for a minute each (needs cargo-fuzz)
+	for target in page orca; do cargo fuzz run --sanitizer none $$target -- -max_total_time=60 -dict=fuzz/words.dict || exit; done
+
+test-install: debug tools ## Install from a package archive and from git, and run the main job with each
+	scripts/test-install.sh
+
+image: ## Build the container image (IMAGE=name:tag)
+	docker build --tag $(IMAGE) .
+
+e2e-kind: tools ## Run the portable scenarios on a kind cluster, with real pods
+	scripts/e2e-kind.sh
+
+tools:
+	@for tool in etcd kube-apiserver kube-controller-manager kubectl helm; do $(TOOL) $$tool >/dev/null || exit; done
+
+debug:
+	cargo build --locked
+
+release:
+	cargo build --locked --release

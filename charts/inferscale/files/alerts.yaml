@@ -1,0 +1,39 @@
+groups:
+  - name: inferscale
+    rules:
+      - alert: InferscaleNoLeader
+        expr: max by (job) (inferscale_leader) == 0 or absent(inferscale_leader)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No inferscale process is deciding, so replicas stay as they are.
+      - alert: InferscaleBlind
+        expr: max by (namespace, name, metric) (inferscale_autoscaler_blind) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has no value for {{ $labels.metric }}."
+      - alert: InferscaleCannotScale
+        expr: min by (namespace, name, reason) (inferscale_autoscaler_condition{condition=~"ValidSpec|AbleToScale"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} cannot scale: {{ $labels.reason }}."
+      - alert: InferscaleAtMaxReplicas
+        expr: max by (namespace, name) (inferscale_autoscaler_condition{condition="ScalingLimited", reason="TooManyReplicas"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} needs more than maxReplicas."
+      - alert: InferscaleNoCapacity
+        expr: min by (namespace, name, reason) (inferscale_autoscaler_condition{condition="CapacityAvailable"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} cannot get the pods that it ordered: {{ $labels.reason }}."
+      - alert: InferscaleFallingBehind
+        expr: sum by (job) (rate(inferscale_rounds_missed_total[5m])) / sum by (job) (rate(inferscale_rounds_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 5% of rounds are missed; give inferscale more CPU or a longer interval.

@@ -1,0 +1,72 @@
+//! Objects that tests, the demo and the benchmarks all create.
+
+use serde_json::{Value, json};
+
+/// The image that `make e2e-kind` builds. The stand-in node ignores it.
+const ENGINE_IMAGE: &str = "inferscale-engine:dev";
+
+/// A pod of the stand-in engine, under the load named `app`.
+pub fn pod_template(app: &str) -> Value {
+    let field =
+        |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+    json!({
+        "metadata": {"labels": {"app": app}},
+        "spec": {"terminationGracePeriodSeconds": 2, "containers": [{
+            "name": "engine", "image": ENGINE_IMAGE, "imagePullPolicy": "Never",
+            "env": [field("POD_NAME", "metadata.name"), field("POD_NAMESPACE", "metadata.namespace"), field("POD_APP", "metadata.labels['app']")],
+            "ports": [{"name": "http", "containerPort": 8000}],
+            "readinessProbe": {"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 1},
+            "resources": {"requests": {"cpu": "10m"}},
+        }]},
+    })
+}
+
+/// A Deployment; with another `kind`, a StatefulSet.
+pub fn deployment(name: &str, replicas: u32) -> Value {
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
+        "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": pod_template(name)}})
+}
+
+pub fn pod_source(metric: &str, target: &str) -> Value {
+    json!({"metricSourceType": "pod", "port": "8000", "targetMetric": metric, "targetValue": target})
+}
+
+/// A PodAutoscaler at its defaults, for the Deployment of the same name.
+pub fn autoscaler(name: &str, strategy: &str, source: Value) -> Value {
+    json!({"apiVersion": "autoscaling.aibrix.ai/v1alpha1", "kind": "PodAutoscaler", "metadata": {"name": name}, "spec": {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+        "maxReplicas": 20, "scalingStrategy": strategy, "metricsSources": [source]}})
+}
+
+/// Lays `patch` over `object` as a JSON merge patch does.
+pub fn merged(mut object: Value, patch: Value) -> Value {
+    let Value::Object(fields) = patch else { return patch };
+    if !object.is_object() {
+        object = json!({});
+    }
+    for (key, value) in fields {
+        match (value, object.as_object_mut()) {
+            (Value::Null, Some(object)) => drop(object.remove(&key)),
+            (value, _) => object[&key] = merged(object[&key].take(), value),
+        }
+    }
+    object
+}
+
+pub fn autoscaler_path(namespace: &str, name: &str) -> String {
+    format!("/apis/autoscaling.aibrix.ai/v1alpha1/namespaces/{namespace}/podautoscalers/{name}")
+}
+
+pub fn deployment_path(namespace: &str, name: &str) -> String {
+    format!("/apis/apps/v1/namespaces/{namespace}/deployments/{name}")
+}
+
+/// One condition of a resource; null if it has none of that type.
+pub fn condition<'a>(resource: &'a Value, kind: &str) -> &'a Value {
+    resource["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
+}

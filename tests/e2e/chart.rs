@@ -1,0 +1,217 @@
+//! The chart, the kustomize base, and every manifest that the project publishes.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use testbed::{Cluster, Load, Options, repository, run, tool};
+
+use crate::scene::*;
+
+const CRD: &str = "autoscaling.aibrix.ai_podautoscalers.yaml";
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(repository(path)).unwrap()
+}
+
+fn documents(yaml: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple::<Value>(yaml)
+        .unwrap()
+        .into_iter()
+        .filter(|document| !document.is_null())
+        .collect()
+}
+
+fn helm(arguments: &[&str]) -> anyhow::Result<String> {
+    run(tool("helm")?.args(arguments).current_dir(repository("")), "")
+}
+
+fn template(arguments: &[&str]) -> anyhow::Result<Vec<Value>> {
+    let base = [
+        "template",
+        "inferscale",
+        "charts/inferscale",
+        "--namespace",
+        "inferscale",
+        "--kube-version",
+        "1.34.0",
+    ];
+    Ok(documents(&helm(&[&base, arguments].concat())?))
+}
+
+fn files(folder: &str) -> Vec<PathBuf> {
+    std::fs::read_dir(repository(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
+        .collect()
+}
+
+#[test]
+fn generated_files_are_current() {
+    let crd = run(Command::new(BINARY).arg("crd"), "").unwrap();
+    for folder in ["crds", "charts/inferscale/crds"] {
+        assert!(read(&format!("{folder}/{CRD}")) == crd, "{folder}/ is stale; run `make generate`");
+    }
+    assert!(
+        documents(&read("config/base/inferscale.yaml")) == template(&["--include-crds"]).unwrap(),
+        "config/base is stale; run `make generate`"
+    );
+    assert_eq!(documents(&read("charts/inferscale/Chart.yaml"))[0]["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn the_chart_lints_refuses_unknown_values_and_needs_no_cluster_role_for_listed_namespaces() {
+    helm(&["lint", "--strict", "charts/inferscale", "--values", "tests/fixtures/every-value.yaml"]).unwrap();
+    assert_has(&template(&["--set", "replica=3"]).unwrap_err().to_string(), "replica");
+    assert_has(&template(&["--set", "rbac.secrets[0].namespace=prod"]).unwrap_err().to_string(), "names");
+    let kinds: Vec<_> = template(&["--values", "tests/fixtures/every-value.yaml"])
+        .unwrap()
+        .iter()
+        .map(|object| object["kind"].to_string())
+        .collect();
+    for kind in ["Role", "ServiceMonitor", "PrometheusRule", "NetworkPolicy", "PodDisruptionBudget"] {
+        assert!(kinds.contains(&format!("\"{kind}\"")), "{kind}");
+    }
+    assert!(!kinds.iter().any(|kind| kind.contains("Cluster")), "{kinds:?}");
+}
+
+#[test]
+fn by_default_the_account_can_scale_and_little_else() {
+    let stage = Stage::shared();
+    let may = |user: &str, verb: &str, group: &str, resource: &str| {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = json!({"namespace": "default", "verb": verb, "group": group, "resource": resource, "subresource": subresource});
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {"user": user, "resourceAttributes": attributes}});
+        stage.cluster.client.create("", &review).unwrap()["status"]["allowed"] == true
+    };
+    let account = "system:serviceaccount:inferscale:inferscale";
+    assert!(may(account, "update", "apps", "deployments/scale"));
+    let refused = [
+        ("list", "", "secrets"),
+        ("get", "", "secrets"),
+        ("update", "apps", "deployments"),
+        ("patch", "apps", "deployments"),
+        ("patch", "", "pods"),
+        ("delete", "", "pods"),
+        ("get", "", "pods/proxy"),
+        ("patch", "orchestration.aibrix.ai", "stormservices"),
+        ("update", "autoscaling.aibrix.ai", "podautoscalers"),
+    ];
+    for (verb, group, resource) in refused {
+        assert!(!may(account, verb, group, resource), "{verb} {resource}");
+    }
+
+    for role in ["view", "edit"] {
+        let binding = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": role},
+            "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "User", "name": role}]});
+        stage.cluster.client.create("default", &binding).unwrap();
+    }
+    let on_autoscalers = |user, verb| may(user, verb, "autoscaling.aibrix.ai", "podautoscalers");
+    testbed::wait_for("the roles to aggregate", std::time::Duration::from_secs(60), || {
+        Ok(on_autoscalers("view", "list")
+            && on_autoscalers("edit", "create")
+            && on_autoscalers("edit", "get"))
+    })
+    .unwrap();
+    assert!(!on_autoscalers("view", "create"));
+}
+
+#[test]
+fn helm_installs_upgrades_and_uninstalls_and_leaves_workloads_alone() {
+    let cluster = Cluster::start(&Options::default()).unwrap();
+    // The API server admits the chart's pods only if they meet the restricted profile.
+    cluster.client.kubectl(&["apply", "-f", "config/base/namespace.yaml"], "").unwrap();
+    cluster.client.kubectl(&["apply", "--server-side", "--dry-run=server", "-k", "config/base"], "").unwrap();
+    let account = cluster.install_chart("inferscale", &["--wait", "--timeout=120s"]).unwrap();
+    let mut scene = Scene::bare(Arc::new(Stage { cluster, account }), "lifecycle");
+    let values = [
+        "--set",
+        "defaultEngine=acme",
+        "--set",
+        "engineTable.metrics.num_requests_waiting.engines.acme=acme_backlog",
+        "--set",
+        "scrapeInterval=250ms",
+        "--set",
+        "networkPolicy.enabled=true",
+        "--set",
+        "dashboard.enabled=true",
+        "--wait",
+        "--timeout=120s",
+    ];
+    let crds = scene.client.helm(&["show", "crds", "charts/inferscale"]).unwrap();
+    scene.client.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"], &crds).unwrap();
+    scene.cluster().install_chart("inferscale", &values).unwrap();
+
+    // Run what the pod would run: its arguments, with the mounted file put where this machine can read it.
+    let table = scene.cluster().path("engines.yaml");
+    std::fs::write(&table, scene.client.get("/api/v1/namespaces/inferscale/configmaps/inferscale").unwrap()["data"]["engines.yaml"].as_str().unwrap()).unwrap();
+    let mut pod = scene.client.get("/apis/apps/v1/namespaces/inferscale/deployments/inferscale").unwrap();
+    let arguments: Vec<String> =
+        serde_json::from_value(pod["spec"]["template"]["spec"]["containers"][0]["args"].take()).unwrap();
+    let arguments: Vec<_> = arguments[2..]
+        .iter()
+        .map(|argument| argument.replace("/etc/inferscale/engines.yaml", table.to_str().unwrap()))
+        .collect();
+    scene.start(&arguments.iter().map(String::as_str).collect::<Vec<_>>());
+    scene.fleet("chat", 1, &Load::gauge("acme_backlog", 25.0));
+    scene.create(&quick("chat", "KPA", testbed::manifests::pod_source("num_requests_waiting", "10")));
+    scene.until_ready("chat", 3);
+
+    scene.controllers.clear();
+    scene.client.helm(&["uninstall", "inferscale", "--namespace", "inferscale"]).unwrap();
+    scene.stay(&["chat"], 3);
+    assert_eq!(scene.history("chat"), [3]);
+    assert!(
+        scene.client.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/inferscale:inferscale").is_err()
+    );
+}
+
+#[test]
+fn two_releases_side_by_side_each_scale_their_own_namespace() {
+    let scenes = [("team-a", 25.0), ("team-b", 45.0)].map(|(namespace, total)| {
+        let mut scene = Scene::bare(Stage::shared(), namespace);
+        scene.start_as(
+            &scene.release(&[]),
+            &["--leader-elect", "--leader-elect-namespace", namespace, "--leader-elect-name", namespace],
+        );
+        scene.fleet("chat", 1, &Load::vllm(total));
+        scene.create(&on_queue("chat", json!({})));
+        scene
+    });
+    for (scene, replicas) in scenes.iter().zip([3, 5]) {
+        scene.reaches("chat", replicas);
+        let series = || scene.controllers[0].metric("inferscale_autoscaler_desired_replicas").unwrap();
+        scene.until("its metrics to cover its own autoscaler alone", || series() == Some(replicas as f64));
+    }
+}
+
+#[test]
+fn every_sample_and_every_manifest_in_the_docs_is_valid_and_applies() {
+    let scene = Scene::bare(Stage::shared(), "published");
+    let mut manifests: Vec<String> =
+        files("config/samples").iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
+    let samples = manifests.len();
+    for page in files("docs").into_iter().chain([repository("README.md")]) {
+        let text = std::fs::read_to_string(page).unwrap_or_default();
+        let blocks = text.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
+        manifests.extend(blocks.filter(|block| block.contains("kind: PodAutoscaler")).map(str::to_owned));
+    }
+    assert!(samples > 0 && manifests.len() > samples);
+    manifests.extend(
+        read("charts/inferscale/templates/NOTES.txt")
+            .split("<<EOF\n")
+            .nth(1)
+            .unwrap()
+            .split("EOF")
+            .next()
+            .map(str::to_owned),
+    );
+    let all = manifests.join("\n---\n");
+    assert_has(
+        &scene.inferscale(&["check", "--offline", "-f", "-"], &all).unwrap(),
+        ", 0 errors, 0 warnings",
+    );
+    scene.kubectl(&["apply", "--dry-run=server", "--validate=strict", "-f", "-"], &all).unwrap();
+}

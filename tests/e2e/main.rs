@@ -1,0 +1,13 @@
+//! Black-box scenarios: the real binary, with the chart's rights, against a real control plane.
+
+mod aibrix;
+mod chart;
+mod commands;
+mod failover;
+mod hostile;
+mod monitoring;
+mod portable;
+mod scene;
+mod sources;
+mod specs;
+mod targets;

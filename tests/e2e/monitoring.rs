@@ -1,0 +1,74 @@
+//! The controller's own metrics, and the alerts and dashboard built on them.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use testbed::manifests::{autoscaler_path, pod_source};
+use testbed::prometheus::Prometheus;
+use testbed::{Load, repository, run, tool};
+
+use crate::scene::*;
+
+#[test]
+fn promtool_passes_the_alert_rules() {
+    let output = run(
+        tool("promtool").unwrap().args(["test", "rules"]).arg(repository("tests/fixtures/alerts-test.yaml")),
+        "",
+    )
+    .unwrap();
+    assert_has(&output, "SUCCESS");
+}
+
+#[test]
+fn every_dashboard_query_has_data_in_a_real_prometheus_and_series_go_with_their_autoscaler() {
+    let mut scene = Scene::local("dashboard", &[]);
+    scene.start(&["--shadow"]);
+    let addresses: Vec<_> = scene.controllers.iter().map(|controller| controller.address.clone()).collect();
+    let prometheus = Prometheus::start(scene.cluster(), &addresses, Duration::from_millis(500)).unwrap();
+    scene.fleet("chat", 1, &Load::vllm(25.0));
+    scene.create(&on_queue("chat", json!({})));
+    // A query as a label value, to show that quotes and backslashes stay text.
+    let query = json!({"metricSourceType": "prometheus", "endpoint": prometheus.address, "targetMetric": r#"up{a=~"\\d"}"#, "targetValue": "1"});
+    scene.fleet("blind", 1, &Load::vllm(0.0));
+    scene.create(&on_queue("blind", json!({"metricsSources": [pod_source("nonesuch", "1"), query]})));
+
+    let read =
+        |file: &str| std::fs::read_to_string(repository("charts/inferscale/files").join(file)).unwrap();
+    let dashboard: Value = serde_json::from_str(&read("dashboard.json")).unwrap();
+    let panels =
+        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let variables =
+        dashboard["templating"]["list"].as_array().unwrap().iter().filter_map(|variable| {
+            variable["query"].as_str()?.strip_prefix("label_values(")?.rsplit_once(',')
+        });
+    let alerts = read("alerts.yaml");
+    let alerted_on = alerts
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with("inferscale_"));
+    for query in panels
+        .map(|target| target["expr"].as_str().unwrap())
+        .chain(variables.map(|(series, _)| series))
+        .chain(alerted_on)
+    {
+        let query =
+            query.replace("$__rate_interval", "1m").replace("$namespace", "dashboard").replace("$name", ".*");
+        scene.until(&query, || !prometheus.query(&query).unwrap().is_empty());
+    }
+
+    let controller = &scene.controllers[0];
+    let series = |metric: &str, name: &str| {
+        controller
+            .metric(&format!("inferscale_autoscaler_{metric}{{namespace=\"dashboard\",name=\"{name}\""))
+            .unwrap()
+    };
+    scene.until("the readings", || {
+        [
+            series("observed", "chat").map(f64::round),
+            series("target", "chat"),
+            series("current_replicas", "chat"),
+        ] == [25.0, 10.0, 3.0].map(Some)
+    });
+    assert_eq!((series("blind", "blind"), series("observed", "blind")), (Some(2.0), None));
+    scene.client.delete(&autoscaler_path(&scene.namespace, "chat")).unwrap();
+    scene.until("its series to go", || !controller.metrics().unwrap().contains("name=\"chat\""));
+}
