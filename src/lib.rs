@@ -11,7 +11,6 @@ mod files;
 #[doc(hidden)]
 pub mod harness;
 mod metrics;
-#[allow(dead_code, unused_imports, reason = "no command reads profiles yet")]
 mod profile;
 mod scaling;
 mod simulator;

@@ -1,13 +1,17 @@
 //! The command line: one file a subcommand.
 
 mod check;
+mod compare;
 mod explain;
 mod live;
+mod metrics;
 mod options;
 mod output;
+mod profile;
 mod quality;
 mod run;
 mod scenario;
+mod servers;
 mod simulate;
 mod tune;
 
@@ -33,6 +37,9 @@ enum Command {
     Run(run::Args),
     Explain(explain::Args),
     Check(check::Args),
+    Metrics(metrics::Args),
+    Profile(profile::Args),
+    Compare(compare::Args),
     Simulate(simulate::Args),
     Tune(tune::Args),
     #[command(hide = true)]
@@ -79,6 +86,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => block_on(run::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
         Command::Check(args) => block_on(check::run(args)),
+        Command::Metrics(args) => block_on(metrics::run(args)),
+        Command::Profile(args) => block_on(profile::run(args)),
+        Command::Compare(args) => compare::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Quality(args) => quality::run(args),

@@ -33,8 +33,8 @@ pub struct Candidate {
     pub combine: Aggregation,
     /// Converts the raw value to the row's unit.
     pub scale: f64,
+    pub match_labels: Labels,
     kind: Option<Kind>,
-    match_labels: Labels,
     copies: Vec<String>,
     totals: Labels,
 }

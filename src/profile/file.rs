@@ -1,10 +1,14 @@
 //! Profiles on disk: JSON with a format version.
 
-use std::path::Path;
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 use super::Profile;
 use crate::files;
@@ -47,6 +51,44 @@ impl Profile {
             profile: &'a Profile,
         }
         Ok(serde_json::to_string_pretty(&Versioned { format_version: FORMAT_VERSION, profile: self })? + "\n")
+    }
+}
+
+/// A path that is known to take a file, so that a long run is not lost to a typing error.
+pub struct Destination(PathBuf);
+
+impl Destination {
+    pub fn check(path: &Path) -> Result<Self> {
+        // Through a link, it is the file behind it that is replaced.
+        let destination = Self(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
+        ensure!(
+            (path.is_file() || !path.exists()) && !path.as_os_str().as_encoded_bytes().ends_with(b"/"),
+            "{} is not a regular file; name one, or print the profile with `-o json`",
+            path.display()
+        );
+        destination.draft()?;
+        Ok(destination)
+    }
+
+    /// A reader finds the old file or the new one, never a part of either.
+    pub fn write(&self, profile: &Profile) -> Result<()> {
+        let (mut draft, json) = (self.draft()?, profile.to_json()?);
+        (draft.write_all(json.as_bytes()))
+            .and_then(|()| draft.as_file().sync_all())
+            .and_then(|()| draft.persist(&self.0).map(drop).map_err(|refused| refused.error))
+            .with_context(|| format!("cannot write {}", self.0.display()))
+    }
+
+    fn draft(&self) -> Result<NamedTempFile> {
+        let folder = self.0.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+        draft.map_err(|error| {
+            anyhow!(
+                "cannot write {}: {}; name a file in a folder that you can write to",
+                self.0.display(),
+                error.kind()
+            )
+        })
     }
 }
 

@@ -101,3 +101,9 @@ pub struct Timing {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub p99: Option<f64>,
 }
+
+impl From<Estimate> for Timing {
+    fn from(Estimate { mean, standard_error }: Estimate) -> Self {
+        Self { mean, standard_error, ..Self::default() }
+    }
+}
