@@ -18,7 +18,7 @@ test: tools ## Unit, property and end-to-end tests
 lint: ## Formatting, clippy and shellcheck
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$$($(TOOL) shellcheck)" .ci/run scripts/*.sh
 
 generate: debug ## Write the CRD and the kustomize base anew
@@ -26,11 +26,11 @@ generate: debug ## Write the CRD and the kustomize base anew
 	cp crds/$(CRD) charts/inferscale/crds/
 	"$$($(TOOL) helm)" template inferscale charts/inferscale --namespace inferscale --include-crds --kube-version 1.34.0 >config/base/inferscale.yaml
 
-bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 20 minutes (ONLY=parse,reaction,scrape,fleet)
-	$(TARGET)/release/testbed bench $(if $(ONLY),--only $(ONLY)) --json $(TARGET)/bench.json
+bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 20 minutes (ONLY=parse,reaction,fleet)
+	$(TARGET)/release/bench $(ONLY) --json $(TARGET)/bench.json
 
 soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory, files or series grow
-	$(TARGET)/release/testbed soak
+	$(TARGET)/release/bench soak
 
 fuzz: ## Fuzz the page and ORCA parsers for a minute each (needs cargo-fuzz)
 	for target in page orca; do cargo fuzz run --sanitizer none $$target -- -max_total_time=60 -dict=fuzz/words.dict || exit; done
@@ -51,4 +51,4 @@ debug:
 	cargo build --locked
 
 release:
-	cargo build --locked --release
+	cargo build --locked --release --workspace

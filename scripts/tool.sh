@@ -84,8 +84,8 @@ found && exit
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 echo "installing $name under $tools" >&2
-for source in from_conda from_debian from_upstream; do
-  "$source" >&2 && found && exit
-done
+from_conda >&2 && found && exit
+from_debian >&2 && found && exit
+from_upstream >&2 && found && exit
 echo "tool.sh: cannot install $name; put it on PATH, or install micromamba" >&2
 exit 1

@@ -4,6 +4,7 @@ use crate::metrics::orca::Report;
 use crate::metrics::{Aggregation, Meter, Plan, Query, Scanner, Table, Wanted};
 
 /// Reads some metrics from pages as the controller reads them from a pod labelled vllm.
+#[derive(Clone)]
 pub struct Picker {
     plans: Vec<(Plan, Meter)>,
     wanted: Wanted,

@@ -17,7 +17,7 @@ use super::report::{Report, Verdict};
 use crate::api::PodAutoscaler;
 use crate::api::status::{HISTORY_LENGTH, ScalingEvent, Status};
 use crate::cluster::{ApiError, FIELD_MANAGER, encode};
-use crate::scaling::Decision;
+use crate::scaling::{Decision, PodTally};
 use crate::text::clip;
 
 /// Readings alone are written this often.
@@ -205,13 +205,15 @@ fn matters(old: &Status, new: &Status) -> bool {
         || old.decision.as_ref().zip(new.decision.as_ref()).is_some_and(|(old, new)| load_jumped(old, new))
 }
 
-/// Whether some load has moved by half of what the fleet is sized for, or of itself if that is more.
+/// Whether the ready pods have changed, or some load has moved by half of what the fleet is sized
+/// for, or of itself if that is more.
 fn load_jumped(old: &Decision, new: &Decision) -> bool {
     old.sources.iter().zip(&new.sources).any(|(old_advice, advice)| {
-        old_advice.working.as_ref().zip(advice.working.as_ref()).is_some_and(|(before, after)| {
-            (after.total - before.total).abs()
-                >= 0.5 * before.total.max(advice.target * f64::from(new.current.max(1)))
-        })
+        old_advice.pods.map(PodTally::all) != advice.pods.map(PodTally::all)
+            || old_advice.working.as_ref().zip(advice.working.as_ref()).is_some_and(|(before, after)| {
+                (after.total - before.total).abs()
+                    >= 0.5 * before.total.max(advice.target * f64::from(new.current.max(1)))
+            })
     })
 }
 

@@ -41,13 +41,13 @@ impl Controller {
         http_get(&format!("http://{}/metrics", self.address))
     }
 
-    /// The sum of its series that begin with `prefix`; nothing if there is none.
     pub fn metric(&self, prefix: &str) -> Result<Option<f64>> {
-        let page = self.metrics()?;
-        let values = page
-            .lines()
-            .filter(|line| line.starts_with(prefix))
-            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-        Ok(values.reduce(|a, b| a + b))
+        Ok(series_sum(&self.metrics()?, prefix))
     }
+}
+
+/// The sum of a page's series that begin with `prefix`; nothing if there is none.
+pub fn series_sum(page: &str, prefix: &str) -> Option<f64> {
+    let lines = page.lines().filter(|line| line.starts_with(prefix));
+    lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|a, b| a + b)
 }

@@ -37,12 +37,15 @@ pub fn run(binary: &Path, keep: bool) -> Result<()> {
         client.set_load("default", "chat", &load(total))?;
         wait_for(&format!("{settled} ready replicas"), Duration::from_secs(90), || {
             let (replicas, ready, reason) = state(client)?;
-            let line = format!("{total:>4}  {replicas:>8}  {ready:>5}  {reason}");
-            if line != shown {
-                println!("{:>3}s  {line}", began.elapsed().as_secs());
-                shown = line;
+            if reason != shown {
+                println!(
+                    "{:>3}s  {total:>4}  {replicas:>8}  {ready:>5}  {reason}",
+                    began.elapsed().as_secs()
+                );
+                shown.clone_from(&reason);
             }
-            Ok((replicas, ready) == (settled, settled) && reason.contains("totals"))
+            let all_read = reason.starts_with(&format!("{settled} of {settled} "));
+            Ok((replicas, ready) == (settled, settled) && all_read)
         })?;
     }
     print!("\n$ kubectl get podautoscalers\n{}", client.kubectl(&["get", "podautoscalers"], "")?);

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 pub use client::Client;
 pub use cluster::{Cluster, Options};
-pub use controller::Controller;
+pub use controller::{Controller, series_sum};
 pub use node::{Fault, Load};
 pub use process::{Process, free_port, run, tool};
 pub use wait::{http_get, wait_for};

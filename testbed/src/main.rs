@@ -1,4 +1,4 @@
-//! The demo, the benchmarks, the soak, and the stand-in engine for clusters with real nodes.
+//! The demo, and the stand-in engine for clusters with real nodes.
 
 mod demo;
 

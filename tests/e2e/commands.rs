@@ -59,9 +59,9 @@ fn explain_shows_the_controllers_own_record_beside_each_pods_value() {
         serde_json::from_str::<Value>(&scene.inferscale(&["explain", "chat", "-o", "json"], "").unwrap())
             .unwrap()
     };
-    scene.until("one record in both", || {
-        explained()["decision"] == scene.autoscaler("chat")["status"]["decision"]
-    });
+    // The API server writes 10.0 as 10.
+    let record = |decision: &Value| decision.to_string().replace(".0,", ",");
+    scene.until("one record in both", || record(&explained()["decision"]) == record(&scene.autoscaler("chat")["status"]["decision"]));
     assert_eq!(
         (&explained()["decidedBy"], &explained()["decision"]["desired"]),
         (&json!("controller"), &json!(4))

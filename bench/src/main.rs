@@ -1,0 +1,54 @@
+//! `make bench` and `make soak`. docs/performance.md has the method and the figures.
+
+mod figures;
+mod fleet;
+mod noise;
+mod parse;
+mod reaction;
+mod rig;
+mod soak;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Parse,
+    Reaction,
+    Fleet,
+    Soak,
+}
+
+#[derive(Parser)]
+struct Cli {
+    #[arg(value_delimiter = ',', default_value = "parse,reaction,fleet")]
+    parts: Vec<Part>,
+    /// The pods of the largest fleet
+    #[arg(long, default_value_t = 10_000)]
+    pods: usize,
+    /// Also write the figures here
+    #[arg(long)]
+    json: Option<PathBuf>,
+}
+
+fn main() -> Result<ExitCode> {
+    let cli = Cli::parse();
+    let mut figures = figures::Figures::default();
+    for part in cli.parts {
+        match part {
+            Part::Parse => parse::run(&mut figures)?,
+            Part::Reaction => reaction::run(&mut figures)?,
+            Part::Fleet => fleet::run(&mut figures, cli.pods)?,
+            Part::Soak => soak::run(&mut figures)?,
+        }
+    }
+    let json = serde_json::to_string(&figures)?;
+    println!("\n{}\n\n{json}", figures.table());
+    if let Some(file) = cli.json {
+        std::fs::write(file, json)?;
+    }
+    Ok(ExitCode::from(u8::from(figures.any_missed())))
+}
