@@ -3,7 +3,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 IMAGE ?= inferscale:$(shell sed -n 's/^appVersion: //p' charts/inferscale/Chart.yaml)
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
 
-.PHONY: help demo test lint generate tools debug release bench soak fuzz test-install image e2e-kind
+.PHONY: help demo test lint generate tools debug release bench soak fuzz test-llama test-install image e2e-kind
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,6 +34,10 @@ soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory,
 
 fuzz: ## Fuzz the page and ORCA parsers for a minute each (needs cargo-fuzz)
 	for target in page orca; do cargo fuzz run --sanitizer none $$target -- -max_total_time=60 -dict=fuzz/words.dict || exit; done
+
+test-llama: tools ## Profile, compare and autoscale a real llama.cpp server, in about 2 minutes on a quiet machine
+	@$(TOOL) llama-server >/dev/null
+	cargo test --locked --test e2e llama:: -- --ignored --test-threads 1 --nocapture
 
 test-install: debug tools ## Install from a package archive and from git, and run the main job with each
 	scripts/test-install.sh

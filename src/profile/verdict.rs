@@ -86,8 +86,10 @@ impl Pair<'_> {
         // A fuller batch slows every token in it, and that is no fault of the engine.
         let load = self.heavier_load();
         if let (Some(slower), None) = (&slower, &load) {
-            let queued =
-                queued.into_iter().flatten().map(|queued| format!("{queued}, as a slower engine makes it"));
+            let queued = queued
+                .into_iter()
+                .flatten()
+                .map(|queued| format!("{queued}, which a slower engine can cause"));
             return (Verdict::Engine, slower.iter().cloned().chain(queued).collect());
         }
         if let Some(queued) = queued {
