@@ -52,7 +52,7 @@ struct Outcome {
 #[derive(Serialize)]
 struct Checked {
     file: String,
-    /// Null where the file itself could not be read.
+    /// Null for a finding about the file itself.
     name: Option<String>,
     #[serde(flatten)]
     findings: Findings,
@@ -73,6 +73,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     for file in args.files.iter().map(|path| expand(path)).collect::<Result<Vec<_>>>()?.concat() {
         let shown = if file == Path::new("-") { "(stdin)".into() } else { file.display().to_string() };
         match manifest::load(&file) {
+            Ok(found) if found.autoscalers.is_empty() && found.skipped == 0 => {
+                let warnings = vec![Problem {
+                    field: "file".into(),
+                    message: "is empty, so nothing was checked".into(),
+                }];
+                outcome.results.push(Checked {
+                    file: shown,
+                    name: None,
+                    findings: Findings { errors: Vec::new(), warnings },
+                    live: None,
+                });
+            }
             Ok(found) => {
                 outcome.skipped += found.skipped;
                 for manifest in found.autoscalers {
@@ -147,7 +159,7 @@ async fn check(
                     // These say that the command could not look, not that the controller could not.
                     let unproven = matches!(
                         why.reason,
-                        "NoReadyPods" | "Forbidden" | "ApiUnavailable" | "WaitingForSamples"
+                        "NoReadyPods" | "TokenNotSent" | "Forbidden" | "ApiUnavailable" | "WaitingForSamples"
                     );
                     let problems = if unproven { &mut findings.warnings } else { &mut findings.errors };
                     problems.push(Problem {
@@ -185,7 +197,7 @@ impl Outcome {
                     .iter()
                     .map(|problem| format!("{at}: {}: {problem}\n", paint(Tone::Caution, "warning"))),
             );
-            if findings.errors.is_empty() {
+            if findings.errors.is_empty() && name.is_some() {
                 text += &format!("{at}: {}\n", paint(Tone::Good, "valid"));
             }
             if let Some(look) = live {

@@ -14,9 +14,9 @@ use crate::api::{Policy, TargetRef};
 use crate::cluster::{
     Api, ApiError, Connection, Members, PodObject, Scale, TargetKind, Trouble, controller_uid,
 };
-use crate::metrics::{Absence, Found};
+use crate::metrics::Found;
 use crate::scaling::{Decider, Decision, Input};
-use crate::sources::{Collector, Context, Engines, Failure, Observation, http::Http};
+use crate::sources::{Collector, Context, Engines, Observation, http::Http};
 use crate::text::number;
 
 /// Longer than the controller's: each request makes a detour through the API server.
@@ -31,6 +31,10 @@ pub struct Reach {
     /// Connect to pods' own addresses, not through the API server's proxy
     #[arg(long, env = "INFERSCALE_DIRECT")]
     direct: bool,
+    // Off by default: the author of a spec could otherwise have any Secret that the caller can read sent to them.
+    /// Read the tokens that sources name, with your own rights, and send them where the spec says
+    #[arg(long, env = "INFERSCALE_SEND_TOKENS")]
+    send_tokens: bool,
     #[command(flatten)]
     pub names: Names,
     #[command(flatten)]
@@ -48,6 +52,7 @@ impl Reach {
             http,
             table,
             default_engine,
+            send_tokens: self.send_tokens,
             started: tokio::time::Instant::now(),
             on_scrape: Box::new(drop),
         }))
@@ -132,11 +137,7 @@ pub async fn look(
     let mut collector = Collector::new(context.clone(), namespace, policy);
     earlier.into_iter().for_each(|decision| collector.resume(decision));
     let mut observations = collector.collect(&members, scale.selector.as_ref()).await;
-    if observations
-        .iter()
-        .flat_map(Observation::failures)
-        .any(|(_, failure)| matches!(failure, Failure::Absent(Absence::FirstSample) | Failure::ProbePending))
-    {
+    if observations.iter().flat_map(Observation::failures).any(|(_, failure)| !failure.is_fault()) {
         tokio::time::sleep(BETWEEN_SAMPLES).await;
         observations = collector.collect(&members, scale.selector.as_ref()).await;
     }

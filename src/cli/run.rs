@@ -106,7 +106,7 @@ fn start_logging(format: Format, level: &str) -> Result<()> {
 /// `:8080` is every address, as in Go.
 fn address(text: &str) -> Result<SocketAddr, String> {
     let full = if text.starts_with(':') {
-        format!("0.0.0.0{text}")
+        format!("[::]{text}")
     } else {
         text.replacen("localhost:", "127.0.0.1:", 1)
     };

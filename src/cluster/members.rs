@@ -7,6 +7,8 @@ use super::{Pod, Scale};
 use crate::api::TargetRef;
 use crate::scaling::Fleet;
 
+pub const WORKER_INDEX: &str = "leaderworkerset.sigs.k8s.io/worker-index";
+
 /// A ready pod that serves requests.
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -66,7 +68,7 @@ fn serves(target: &TargetRef, pod: &Pod) -> bool {
     let is_first = |label| pod.label(label).is_none_or(|index| index == "0");
     match target.kind.as_str() {
         "RayClusterFleet" => pod.label("ray.io/node-type") == Some("head"),
-        "LeaderWorkerSet" => is_first("leaderworkerset.sigs.k8s.io/worker-index"),
+        "LeaderWorkerSet" => is_first(WORKER_INDEX),
         "StormService" => is_first("stormservice.orchestration.aibrix.ai/pod-group-index"),
         _ => true,
     }

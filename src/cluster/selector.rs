@@ -29,6 +29,12 @@ impl Selector {
         self
     }
 
+    /// Nothing if that was its only key.
+    pub fn without(mut self, key: &str) -> Option<Self> {
+        self.0.retain(|term| term.key != key);
+        (!self.0.is_empty()).then_some(self)
+    }
+
     /// `a=b,c!=d,e in (f,g),!h`
     pub fn parse(text: &str) -> Option<Self> {
         let mut in_list = false;

@@ -4,6 +4,7 @@ use http::Method;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
+use super::members::WORKER_INDEX;
 use super::workload::whole;
 use super::{Api, ApiError, Selector, Trouble, Workload, encode};
 use crate::api::TargetRef;
@@ -110,7 +111,10 @@ impl TargetKind {
             (_, Some(replicas)) if target.group == "apps" => Ok(known(replicas, workload.selector.clone())),
             _ => {
                 let mut scale = self.read_scale(api, namespace, target).await?;
-                scale.selector = by_label.or(scale.selector).or_else(|| workload.selector.clone());
+                // A LeaderWorkerSet's own selector leaves out its workers, and a shortage of GPUs may hit only those.
+                let own = scale.selector.and_then(|selector| selector.without(WORKER_INDEX));
+                let choices = if target.role.is_some() { [by_label, own] } else { [own, by_label] };
+                scale.selector = choices.into_iter().flatten().next().or_else(|| workload.selector.clone());
                 Ok(scale)
             }
         }
@@ -165,8 +169,7 @@ fn root(group: &str, api_version: &str) -> String {
     format!("/{}/{api_version}", if group.is_empty() { "api" } else { "apis" })
 }
 
-/// Kinds whose pods carry a known label. A LeaderWorkerSet's own selector leaves out its workers,
-/// and a shortage of GPUs may hit only those.
+/// Kinds whose pods carry a known label, even before their controller has published a selector.
 fn selector_by_convention(target: &TargetRef) -> Option<Selector> {
     match (target.kind.as_str(), &target.role) {
         ("StormService", None) => Some(Selector::equal("storm-service-name", &target.name)),

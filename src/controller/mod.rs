@@ -29,6 +29,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use self::gate::{Gate, Term};
@@ -58,6 +59,8 @@ struct Shared {
     watches: Watches,
     telemetry: Arc<Telemetry>,
     gate: Gate,
+    /// Statuses queue here, so that a thousand at once neither open a thousand connections nor hold up a scale.
+    status_writes: Semaphore,
     interval: Duration,
     shadow: bool,
 }
@@ -73,6 +76,7 @@ pub async fn run(options: Options) -> Result<()> {
         http: options.http,
         table: options.table,
         default_engine: options.default_engine,
+        send_tokens: true,
         started: tokio::time::Instant::now(),
         on_scrape: Box::new(move |took| timing.scraped(took)),
     });
@@ -86,13 +90,14 @@ pub async fn run(options: Options) -> Result<()> {
         watches,
         telemetry,
         gate,
+        status_writes: Semaphore::new(4),
         interval: options.interval,
         shadow: options.shadow,
     });
 
     let mut tasks = JoinSet::new();
     if let Some(address) = options.listen {
-        let listener = tokio::net::TcpListener::bind(address).await;
+        let listener = server::bind(address).await;
         tasks.spawn(server::serve(
             listener.with_context(|| format!("cannot listen on {address}; change --listen"))?,
             shared.clone(),

@@ -3,6 +3,7 @@
 //! A new status is compared with the last one written, never with the stored one, so a CRD that
 //! prunes fields causes no loop.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::Resource;
 use serde_json::json;
+use tokio::task::JoinSet;
 
 use super::Shared;
 use super::autoscaler::Autoscaler;
@@ -32,7 +34,11 @@ pub struct Publisher {
     /// What the resource should show; its history is kept even while writes fail.
     latest: Status,
     written: Status,
-    written_at: Option<Duration>,
+    /// The one write under way. Rounds do not wait for it.
+    writing: JoinSet<Result<Status, ApiError>>,
+    /// Changes of the replicas that have no event yet.
+    unannounced: Vec<ScalingEvent>,
+    readings_due: Option<Duration>,
     /// When the allowance of writes will be full again.
     refilled_at: Duration,
     reported_failure: Option<ApiError>,
@@ -43,26 +49,80 @@ impl Publisher {
         Self {
             latest: stored.clone(),
             written: stored.clone(),
-            written_at: None,
+            writing: JoinSet::new(),
+            unannounced: Vec::new(),
+            readings_due: None,
             refilled_at: Duration::ZERO,
             reported_failure: None,
         }
     }
 
-    pub async fn publish(
+    pub fn publish(
         &mut self,
-        shared: &Shared,
-        autoscaler: &Autoscaler,
+        shared: &Arc<Shared>,
+        autoscaler: &Arc<Autoscaler>,
         report: &Report,
         now: Duration,
     ) {
-        let scaling = self.update(autoscaler, report, Time(Timestamp::now()));
-        let readings_due = self.written_at.is_none_or(|at| at + READINGS_EVERY <= now)
-            && readings_differ(&self.written, &self.latest);
-        let allowed = self.refilled_at < now + REFILL * BURST;
-        if scaling.is_some() || (allowed && (readings_due || matters(&self.written, &self.latest))) {
+        let Autoscaler { namespace, name, .. } = &**autoscaler;
+        if let Some(scaling) =
+            self.update(autoscaler, report, Time(Timestamp::now())).filter(|event| event.success)
+        {
+            tracing::info!(
+                namespace,
+                name,
+                from = scaling.previous_scale,
+                to = scaling.new_scale,
+                "scaled: {}",
+                scaling.reason
+            );
+            self.unannounced.push(scaling);
+        }
+        match self.writing.try_join_next() {
+            Some(Ok(Ok(written))) => (self.written, self.reported_failure) = (written, None),
+            Some(Ok(Err(error))) => {
+                shared.telemetry.error("StatusWriteFailed");
+                if self.reported_failure.replace(error.clone()).as_ref() != Some(&error) {
+                    tracing::warn!(
+                        namespace,
+                        name,
+                        "{}",
+                        error.trouble("ApiUnavailable", "write the status")
+                    );
+                }
+            }
+            _ => {}
+        }
+
+        // After a start every counter is at its first sample and every reading is new. Writing either
+        // would be a write for each autoscaler at once.
+        let starting = self.readings_due.is_none() && report.active.reason == "WaitingForSamples";
+        let due = *self.readings_due.get_or_insert_with(|| now + READINGS_EVERY.mul_f64(fastrand::f64()));
+        let worth_it = matters(&self.written, &self.latest)
+            || (due <= now && readings_differ(&self.written, &self.latest));
+        let allowed = !starting && self.refilled_at < now + REFILL * BURST;
+        if self.writing.is_empty() && (!self.unannounced.is_empty() || (allowed && worth_it)) {
             self.refilled_at = self.refilled_at.clamp(now, now + REFILL * BURST) + REFILL;
-            Box::pin(self.write(shared, autoscaler, scaling, now)).await;
+            self.readings_due = Some(now + READINGS_EVERY);
+            let is_new = |condition: &&Condition| {
+                self.written.condition(&condition.type_).is_none_or(|old| old.reason != condition.reason)
+            };
+            let warnings = self
+                .latest
+                .conditions
+                .iter()
+                .filter(|one| deserves_warning(one))
+                .filter(is_new)
+                .cloned()
+                .collect();
+            let scalings = std::mem::take(&mut self.unannounced);
+            self.writing.spawn(write(
+                shared.clone(),
+                autoscaler.clone(),
+                self.latest.clone(),
+                scalings,
+                warnings,
+            ));
         }
     }
 
@@ -100,63 +160,41 @@ impl Publisher {
         status.scaling_history.drain(..status.scaling_history.len().saturating_sub(HISTORY_LENGTH));
         Some(event)
     }
+}
 
-    async fn write(
-        &mut self,
-        shared: &Shared,
-        autoscaler: &Autoscaler,
-        scaling: Option<ScalingEvent>,
-        now: Duration,
-    ) {
-        let Autoscaler { namespace, name, uid, .. } = autoscaler;
-        if let Some(ScalingEvent { previous_scale: from, new_scale: to, reason, success: true, .. }) = scaling
-        {
-            tracing::info!(namespace, name, from, to, "scaled: {reason}");
-            event(
-                shared,
-                autoscaler,
-                "Normal",
-                "SuccessfulRescale",
-                &format!("Scaled from {from} to {to}: {reason}"),
-            )
-            .await;
-        }
-        if !shared.shadow {
-            let collection = PodAutoscaler::url_path(&(), Some(namespace));
-            let path = format!(
-                "{collection}/{}/status?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore",
-                encode(name)
-            );
-            let patch = json!([{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": "/status", "value": self.latest}]);
-            if let Err(error) = shared.gate.pass(shared.context.api.send(Method::PATCH, &path, &patch)).await
-            {
-                shared.telemetry.error("StatusWriteFailed");
-                if self.reported_failure.replace(error.clone()).as_ref() != Some(&error) {
-                    tracing::warn!(
-                        namespace,
-                        name,
-                        "{}",
-                        error.trouble("ApiUnavailable", "write the status")
-                    );
-                }
-                return;
-            }
-        }
-        for condition in self.latest.conditions.iter().filter(|condition| deserves_warning(condition)) {
-            if self.written.condition(&condition.type_).is_none_or(|old| old.reason != condition.reason) {
-                tracing::warn!(
-                    namespace,
-                    name,
-                    condition = condition.type_,
-                    reason = condition.reason,
-                    "{}",
-                    condition.message
-                );
-                event(shared, autoscaler, "Warning", &condition.reason, &condition.message).await;
-            }
-        }
-        (self.written, self.written_at, self.reported_failure) = (self.latest.clone(), Some(now), None);
+async fn write(
+    shared: Arc<Shared>,
+    autoscaler: Arc<Autoscaler>,
+    status: Status,
+    scalings: Vec<ScalingEvent>,
+    warnings: Vec<Condition>,
+) -> Result<Status, ApiError> {
+    let _turn = shared.status_writes.acquire().await;
+    let Autoscaler { namespace, name, uid, .. } = &*autoscaler;
+    for ScalingEvent { previous_scale: from, new_scale: to, reason, .. } in scalings {
+        event(
+            &shared,
+            &autoscaler,
+            "Normal",
+            "SuccessfulRescale",
+            &format!("Scaled from {from} to {to}: {reason}"),
+        )
+        .await;
     }
+    if !shared.shadow {
+        let collection = PodAutoscaler::url_path(&(), Some(namespace));
+        let path = format!(
+            "{collection}/{}/status?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore",
+            encode(name)
+        );
+        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": "/status", "value": status}]);
+        shared.gate.pass(shared.context.api.send(Method::PATCH, &path, &patch)).await?;
+    }
+    for Condition { type_, reason, message, .. } in warnings {
+        tracing::warn!(namespace, name, condition = type_, reason, "{message}");
+        event(&shared, &autoscaler, "Warning", &reason, &message).await;
+    }
+    Ok(status)
 }
 
 fn condition(

@@ -89,7 +89,7 @@ impl Report {
             Verdict::no(trouble.reason, format!("{trouble}. {effect}."))
         } else if let Some(trouble) = observations
             .iter()
-            .filter(|one| one.failures().any(|(sample, _)| !sample.warming))
+            .filter(|one| one.failures().any(|(_, failure)| failure.is_fault()))
             .find_map(|one| one.trouble(context))
         {
             Verdict::yes("SomePodsSilent", format!("{}: {trouble}", trouble.reason))

@@ -1,5 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -7,11 +8,19 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Router, routing::get};
 use http::{StatusCode, header};
+use tokio::net::TcpListener;
 
 use super::Shared;
 use super::cache::Stale;
 
-pub async fn serve(listener: tokio::net::TcpListener, shared: Arc<Shared>) {
+/// `[::]` takes IPv4 connections too, and gives way to `0.0.0.0` on a host without IPv6.
+pub async fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let fallback =
+        (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+    TcpListener::bind([address].into_iter().chain(fallback).collect::<Vec<_>>().as_slice()).await
+}
+
+pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))

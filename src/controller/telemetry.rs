@@ -90,9 +90,10 @@ impl Telemetry {
         self.api_requests.get_or_create(&[("method", method.to_string())]).inc();
     }
 
-    pub fn round(&self, missed: u64) {
+    /// A round begins, this many intervals after the last.
+    pub fn round(&self, intervals: u64) {
         self.rounds.inc();
-        self.missed_rounds.inc_by(missed);
+        self.missed_rounds.inc_by(intervals.saturating_sub(1));
     }
 
     pub fn autoscaler(&self, namespace: &str, name: &str) -> Gauges {

@@ -29,6 +29,7 @@ const RETRY_ROUNDS: u32 = 5;
 struct Worker {
     shared: Arc<Shared>,
     target: Option<Target>,
+    target_uid: Option<String>,
     session: Option<Session>,
     /// Whether the target is at zero by this autoscaler's doing, and so is not paused.
     zeroed_it: bool,
@@ -38,7 +39,6 @@ struct Worker {
 /// All that is remembered about one target under one spec. It is dropped when either changes.
 struct Session {
     parsed: Arc<Parsed>,
-    target_uid: String,
     decided_at: Duration,
     collector: Collector,
     decider: Decider,
@@ -56,8 +56,14 @@ pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
         && first.status.condition("ScalingActive").is_none_or(|active| active.reason != "ScalingDisabled");
     let mut publisher = Publisher::new(&first.status);
     let gauges = shared.telemetry.autoscaler(&namespace, &name);
-    let mut worker =
-        Worker { shared: shared.clone(), target: None, session: None, zeroed_it, shadow: Shadow::default() };
+    let mut worker = Worker {
+        shared: shared.clone(),
+        target: None,
+        target_uid: None,
+        session: None,
+        zeroed_it,
+        shadow: Shadow::default(),
+    };
     drop(first);
 
     // Workloads are spread over the interval, so that their scrapes do not all fall at once.
@@ -69,7 +75,7 @@ pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
         // The time it was due, not the time it fired: windows then hold the same number of samples each round.
         let tick = ticks.tick().await;
         let gap = last_tick.replace(tick).map_or(shared.interval, |last| tick - last);
-        shared.telemetry.round(gap.div_duration_f64(shared.interval).round() as u64 - 1);
+        shared.telemetry.round(gap.div_duration_f64(shared.interval).round() as u64);
         let Some(autoscaler) =
             shared.watches.autoscalers.get(&namespace, &name).filter(|found| found.uid == uid)
         else {
@@ -90,9 +96,12 @@ pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
             Ok(()) => {}
         }
         gauges.set(&report, shared.shadow.then_some(worker.shadow.tally));
-        publisher
-            .publish(&shared, &autoscaler, &report, tick.saturating_duration_since(shared.context.started))
-            .await;
+        publisher.publish(
+            &shared,
+            &autoscaler,
+            &report,
+            tick.saturating_duration_since(shared.context.started),
+        );
     }
 }
 
@@ -107,6 +116,7 @@ impl Worker {
         let (shared, namespace) = (&*self.shared, autoscaler.namespace.as_str());
         let (watches, context) = (&shared.watches, &shared.context);
         let now = tick.saturating_duration_since(context.started);
+        self.session.take_if(|session| !session.fits(policy, now, shared.interval));
         watches.autoscalers.check(namespace)?;
         if let Some(senior) = watches.senior_to(autoscaler, &policy.target) {
             let message = format!(
@@ -115,20 +125,15 @@ impl Worker {
             );
             return Err(Trouble::new(DUPLICATE, message).into());
         }
-        if self.target.take_if(|target| target.reference != policy.target).is_some() {
-            self.zeroed_it = false;
-        }
+        self.zeroed_it &= self.target.take_if(|target| target.reference != policy.target).is_none();
         let target = self.target.get_or_insert_with(|| Target::new(shared, namespace, &policy.target));
         let view = target.view(shared).await?;
         let members = watches.members(namespace, &policy.target, &view.scale)?;
         report.fleet = Some(members.fleet);
         report.able = Verdict::yes("TargetFound", format!("{} can be scaled", policy.target));
 
-        if let Some(ended) =
-            self.session.take_if(|session| !session.fits(policy, &view, now, shared.interval))
-        {
-            self.zeroed_it &= ended.target_uid == view.scale.uid;
-            self.shadow.restart();
+        if self.target_uid.replace(view.scale.uid.clone()).is_some_and(|uid| uid != view.scale.uid) {
+            (self.session, self.zeroed_it) = (None, false);
         }
         self.zeroed_it &= view.scale.replicas == 0;
         if view.scale.replicas == 0 && policy.limits.min > 0 && !self.zeroed_it {
@@ -139,10 +144,13 @@ impl Worker {
             );
             return Ok(());
         }
-        let session = self.session.get_or_insert_with(|| Session::new(shared, autoscaler, policy, &view));
+        let session = self.session.get_or_insert_with(|| {
+            self.shadow.restart();
+            Session::new(shared, autoscaler, policy)
+        });
         let observations = session.collector.collect(&members, view.scale.selector.as_ref()).await;
         for (_, failure) in
-            observations.iter().flat_map(Observation::failures).filter(|(sample, _)| !sample.warming)
+            observations.iter().flat_map(Observation::failures).filter(|(_, failure)| failure.is_fault())
         {
             shared.telemetry.error(failure.reason());
         }
@@ -211,7 +219,7 @@ impl Worker {
 }
 
 impl Session {
-    fn new(shared: &Shared, autoscaler: &Autoscaler, policy: &Policy, view: &View) -> Self {
+    fn new(shared: &Shared, autoscaler: &Autoscaler, policy: &Policy) -> Self {
         let mut collector = Collector::new(shared.context.clone(), &autoscaler.namespace, policy);
         let status = &autoscaler.status;
         let same_spec = status
@@ -224,7 +232,7 @@ impl Session {
         status.decision.iter().for_each(|decision| decider.resume(decision));
         Self {
             parsed: autoscaler.parsed.clone(),
-            target_uid: view.scale.uid.clone(),
+
             decided_at: shared.context.started.elapsed(),
             collector,
             decider,
@@ -235,9 +243,8 @@ impl Session {
         }
     }
 
-    fn fits(&self, policy: &Policy, view: &View, now: Duration, interval: Duration) -> bool {
+    fn fits(&self, policy: &Policy, now: Duration, interval: Duration) -> bool {
         self.parsed.policy.as_ref().is_some_and(|old| old.measures_like(policy))
-            && self.target_uid == view.scale.uid
             && now <= self.decided_at + LONGEST_GAP + interval * 2
     }
 

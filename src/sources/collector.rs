@@ -179,17 +179,16 @@ impl Feed {
         let Round { context, namespace, .. } = round;
         let (queries, members) = (&self.queries, &round.members.ready);
         let total = |value| vec![vec![Sample::new(None, value); queries.len()]];
-        let credentials =
-            match (self.credentials.get(&context.api, namespace, &self.access).await, &self.reader) {
-                (Ok(credentials), _) => credentials,
-                (Err(failure), Reader::Page(_) | Reader::Prometheus(..)) => return total(Err(failure)),
-                (Err(failure), _) => {
-                    return members
-                        .iter()
-                        .map(|member| vec![Sample::new(Some(member), Err(failure.clone())); queries.len()])
-                        .collect();
-                }
-            };
+        let credentials = match (self.credentials.get(context, namespace, &self.access).await, &self.reader) {
+            (Ok(credentials), _) => credentials,
+            (Err(failure), Reader::Page(_) | Reader::Prometheus(..)) => return total(Err(failure)),
+            (Err(failure), _) => {
+                return members
+                    .iter()
+                    .map(|member| vec![Sample::new(Some(member), Err(failure.clone())); queries.len()])
+                    .collect();
+            }
+        };
         let per_pod = |reply: &_, unit| {
             members.iter().map(|member| vec![metrics_api::sample(reply, member, &queries[0], unit)]).collect()
         };

@@ -9,8 +9,8 @@ use http::HeaderValue;
 use k8s_openapi::api::core::v1::Secret;
 use tokio::time::Instant;
 
-use super::Failure;
 use super::http::Credentials;
+use super::{Context, Failure};
 use crate::api::{Access, SecretKey};
 use crate::cluster::{Api, Trouble, encode};
 
@@ -25,14 +25,19 @@ pub struct CredentialCache {
 impl CredentialCache {
     pub async fn get(
         &mut self,
-        api: &Api,
+        context: &Context,
         namespace: &str,
         access: &Access,
     ) -> Result<Arc<Credentials>, Failure> {
+        if access.token.is_some() && !context.send_tokens {
+            let message = "this source needs a token; if you trust its spec, pass --send-tokens";
+            return Err(Trouble::new("TokenNotSent", message).into());
+        }
         if let Some((_, held)) = self.held.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return held.clone();
         }
-        let fresh = Box::pin(read(api, namespace, access)).await.map(Arc::new).map_err(Failure::from);
+        let fresh =
+            Box::pin(read(&context.api, namespace, access)).await.map(Arc::new).map_err(Failure::from);
         self.held = Some((Instant::now() + if fresh.is_ok() { KEEP } else { KEEP_FAILURE }, fresh.clone()));
         fresh
     }

@@ -60,6 +60,8 @@ pub enum Failure {
     Partial { detail: String },
 }
 
+const WAITING: &str = "WaitingForSamples";
+
 fn status_hint(code: u16) -> &'static str {
     match code {
         401 | 403 => "; check bearerTokenSecretRef",
@@ -76,7 +78,7 @@ impl Failure {
             | Self::NotReported
             | Self::NoReport => "MetricNotFound",
             Self::Absent(Absence::NotANumber | Absence::Negative | Absence::NoBuckets) => "UnusableValue",
-            Self::Absent(Absence::FirstSample) | Self::ProbePending => "WaitingForSamples",
+            Self::Absent(Absence::FirstSample) | Self::ProbePending => WAITING,
             Self::Absent(Absence::NotMetrics) | Self::Report(_) | Self::Malformed(_) => "MalformedReply",
             Self::Page(_) | Self::TooLarge(_) => "ReplyTooLarge",
             Self::Cluster(trouble) => trouble.reason,
@@ -93,6 +95,11 @@ impl Failure {
             Self::Query { .. } => "QueryFailed",
             Self::Partial { .. } => "PartialResult",
         }
+    }
+
+    /// Whether something is wrong, and a value is not simply on its way.
+    pub fn is_fault(&self) -> bool {
+        self.reason() != WAITING
     }
 
     /// The server's own words, where it had any.

@@ -35,6 +35,8 @@ pub struct Context {
     pub table: Table,
     /// The engine of pods that have no engine label.
     pub default_engine: Option<String>,
+    /// Whether tokens may be read from Secrets and sent where a source says.
+    pub send_tokens: bool,
     /// The origin of the times that rates are worked out from.
     pub started: Instant,
     /// Hears how long each scrape of a pod took.

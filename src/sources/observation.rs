@@ -21,7 +21,7 @@ pub struct Sample {
     /// The largest single series, which tells a ratio from a percentage.
     pub(super) largest: f64,
     /// It has no value because it is new, not because it is broken.
-    pub warming: bool,
+    pub(super) warming: bool,
     /// The series as the page has them, for a query of the SLO strategy.
     pub(super) snapshot: Option<Box<Snapshot>>,
 }

@@ -215,3 +215,23 @@ fn every_sample_and_every_manifest_in_the_docs_is_valid_and_applies() {
     );
     scene.kubectl(&["apply", "--dry-run=server", "--validate=strict", "-f", "-"], &all).unwrap();
 }
+
+/// What `make e2e-kind` runs in each pod, here in this process and with the rights that it gets there.
+#[test]
+fn the_stand_in_engine_for_real_nodes_serves_its_share_of_the_load() {
+    let scene = Scene::bare(Stage::shared(), "engine");
+    scene.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}));
+    scene.let_pods_view();
+    scene.fleet("chat", 3, &Load::vllm(45.0));
+    let client = testbed::Client::new(&scene.cluster().kubeconfig_of("engine", "default").unwrap()).unwrap();
+    let name = scene.pods("chat")[0]["metadata"]["name"].as_str().unwrap().to_owned();
+    let pod = testbed::node::PodId { namespace: "engine".into(), app: "chat".into(), name };
+    let address = ([127, 0, 0, 1], testbed::free_port().unwrap()).into();
+    let engine = testbed::runtime().spawn(testbed::node::run_engine(client.kube, pod, address));
+    let get = |path| testbed::http_get(&format!("http://{address}{path}"));
+    scene.until("its share", || {
+        get("/health").is_ok()
+            && get("/metrics").is_ok_and(|page| testbed::series_sum(&page, QUEUE) == Some(15.0))
+    });
+    engine.abort();
+}

@@ -41,6 +41,7 @@ fn check_needs_no_cluster_and_names_the_file_and_field() {
     );
     assert_has(&error, "spec.metricsSources[0].targetValue: 0.6 needs quotes");
     assert_has(&error, "2 errors, 0 warnings; 1 document of another kind skipped");
+    assert_has(&offline("").unwrap(), "warning: file: is empty");
     assert_has(&offline("a: [").unwrap_err().to_string(), "is not valid YAML");
 }
 
@@ -61,7 +62,9 @@ fn explain_shows_the_controllers_own_record_beside_each_pods_value() {
     };
     // The API server writes 10.0 as 10.
     let record = |decision: &Value| decision.to_string().replace(".0,", ",");
-    scene.until("one record in both", || record(&explained()["decision"]) == record(&scene.autoscaler("chat")["status"]["decision"]));
+    scene.until("one record in both", || {
+        record(&explained()["decision"]) == record(&scene.autoscaler("chat")["status"]["decision"])
+    });
     assert_eq!(
         (&explained()["decidedBy"], &explained()["decision"]["desired"]),
         (&json!("controller"), &json!(4))

@@ -69,6 +69,10 @@ fn a_fleet_in_mid_upgrade_is_read_under_both_names() {
         scene.stay(&[name], 6);
         let reason = scene.first_reason(name);
         assert_eq!(reason, "3 of 3 pods: gpu_cache_usage_perc totals 2.7, target 0.5 a pod, so 6");
+        // A raw name falls back on nothing, and the pods that lack it are named.
+        scene
+            .edit(name, json!({"spec": {"metricsSources": [pod_source("vllm:gpu_cache_usage_perc", "50")]}}));
+        assert_has(&scene.reports(name, "ScalingActive", "SomePodsSilent"), "has `vllm:kv_cache_usage_perc`");
     });
 }
 

@@ -51,11 +51,15 @@ impl Scene {
     pub fn anywhere(namespace: &str) -> Self {
         let Some(kubeconfig) = std::env::var_os("E2E_KUBECONFIG") else { return Self::local(namespace, &[]) };
         let scene = Self::with(Client::new(Path::new(&kubeconfig)).unwrap(), namespace, None);
-        // Stand-in engines in real pods watch their loads and their siblings.
+        scene.let_pods_view();
+        scene
+    }
+
+    /// Stand-in engines in real pods watch their loads and their siblings.
+    pub fn let_pods_view(&self) {
         let binding = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "engines"},
             "roleRef": {"kind": "ClusterRole", "name": "view"}, "subjects": [{"kind": "ServiceAccount", "name": "default"}]});
-        scene.create(&binding);
-        scene
+        self.create(&binding);
     }
 
     /// A namespace in the shared cluster, with a controller of its own.

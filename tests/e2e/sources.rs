@@ -268,5 +268,8 @@ fn tokens_and_authorities_come_from_secrets_that_the_admin_has_granted() {
     assert_eq!(scene.replicas("chat"), Some(1));
     use_source(json!({}));
     scene.reaches("chat", 3);
+    // An administrator can read any Secret, so the command line sends none unasked.
+    assert_has(&scene.inferscale(&["explain", "chat"], "").unwrap(), "TokenNotSent");
+    assert_has(&scene.inferscale(&["explain", "chat", "--send-tokens"], "").unwrap(), "exact name");
     assert!(!scene.controllers[0].process.log().contains("s3cret"));
 }

@@ -91,7 +91,7 @@ fn only_a_workloads_own_pods_are_read_and_a_rollout_does_not_ratchet_it_up() {
 #[test]
 fn only_the_leader_or_head_of_a_replica_is_read() {
     let scene = Scene::local("leaders", &[]);
-    let lws = |index| json!({"leaderworkerset.sigs.k8s.io/name": "model", "leaderworkerset.sigs.k8s.io/worker-index": index});
+    let lws = |index| json!({"of": "LeaderWorkerSet", "leaderworkerset.sigs.k8s.io/worker-index": index});
     let ray = |node| json!({"of": "RayClusterFleet", "ray.io/node-type": node});
     let cases = [
         ("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", lws("0"), lws("1")),

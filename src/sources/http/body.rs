@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use bytes::Bytes;
 use http::response::Parts;
 use http::{Response, header};
+use http_body::Body;
 use http_body_util::BodyExt;
-use hyper::body::Body;
 
 use crate::sources::Failure;
 
@@ -40,8 +40,7 @@ impl Sink<'_> {
         if bytes > self.limit_mib << 20 { Err(Failure::TooLarge(self.limit_mib)) } else { Ok(()) }
     }
 
-    /// Whether [`Self::drain`] reads the body of such a reply to its end.
-    pub(super) fn wants(&self, head: &Parts) -> bool {
+    fn wants(&self, head: &Parts) -> bool {
         head.status.is_success() || (self.on_error_too && !head.status.is_redirection())
     }
 

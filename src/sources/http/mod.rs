@@ -8,6 +8,7 @@ mod body;
 mod clients;
 mod proxy;
 mod socket;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;

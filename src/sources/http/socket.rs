@@ -1,28 +1,25 @@
 //! Plain HTTP to a pod, over a socket that is kept between rounds.
 //!
 //! A pooling client keeps a task and a read buffer as large as a page for every idle connection.
-//! Here `hyper` borrows the socket for one exchange, and between rounds a pod costs only the socket.
+//! Here a pod costs only its socket between rounds.
 
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures::future::{Either, select};
+use futures::stream;
 use http::response::Parts;
-use http::{Version, header};
-use http_body_util::Full;
-use hyper_util::rt::TokioIo;
+use http_body::Frame;
+use http_body_util::StreamBody;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
-use url::{Host, Position, Url};
+use url::{Host, Url};
 
+use super::wire::Wire;
 use super::{Request, Sink};
 use crate::sources::Failure;
-
-/// Takes a typical page in one read, and bounds the size of a reply's headers.
-const READ_BUFFER: usize = 64 << 10;
 
 /// Shares out the open files, so that a large fleet cannot take those that the API server needs.
 pub struct SocketBudget {
@@ -96,54 +93,22 @@ pub(super) async fn send(
             Some((_, stream)) => stream,
             None => TcpStream::connect(address).await.map_err(|error| Failure::of(&error))?,
         };
-        let mut answered = false;
-        match exchange(&mut stream, url, request, sink, &mut answered).await {
-            Ok(head) => {
-                let closes = head
-                    .headers
-                    .get(header::CONNECTION)
-                    .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
-                if keep && !closes && head.version == Version::HTTP_11 && sink.wants(&head) {
-                    slot.idle = Some((address, stream));
-                }
-                return Ok(head);
-            }
+        let mut wire = Wire::new(&mut stream);
+        let head = match wire.begin(url, request).await {
             // The server closed the connection while it was idle.
-            Err(_) if reused && !answered => {}
-            Err(failure) => return Err(failure),
+            Err(Failure::Connection(_)) if reused => continue,
+            head => head?,
+        };
+        let parts = stream::try_unfold(&mut wire, |wire| async {
+            Ok::<_, Failure>(wire.next().await?.map(|part| (Frame::data(part), wire)))
+        });
+        let head = {
+            let body = pin!(StreamBody::new(parts));
+            sink.drain(head.map(|()| body)).await?
+        };
+        if keep && wire.is_reusable() {
+            slot.idle = Some((address, stream));
         }
-    }
-}
-
-async fn exchange(
-    stream: &mut TcpStream,
-    url: &Url,
-    request: &Request,
-    sink: &mut Sink<'_>,
-    answered: &mut bool,
-) -> Result<Parts, Failure> {
-    let mut message = http::Request::builder()
-        .method(&request.method)
-        .uri(&url[Position::BeforePath..Position::AfterQuery]);
-    if let Some(headers) = message.headers_mut() {
-        headers.clone_from(&request.headers);
-    }
-    let message = message.header(header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
-    let message = message.body(Full::new(request.body.clone())).map_err(|error| Failure::of(&error))?;
-
-    let handshake = hyper::client::conn::http1::Builder::new()
-        .read_buf_exact_size(Some(READ_BUFFER))
-        .handshake(TokioIo::new(stream));
-    let (mut sender, connection) = handshake.await.map_err(|error| Failure::of(&error))?;
-    // `sender` outlives the exchange: hyper would shut the socket down when it goes.
-    let reply = sender.send_request(message);
-    let reading = pin!(async {
-        let response = reply.await.map_err(|error| Failure::of(&error))?;
-        *answered = true;
-        sink.drain(response).await
-    });
-    match select(connection, reading).await {
-        Either::Left((_, reading)) => reading.await,
-        Either::Right((head, _)) => head,
+        return Ok(head);
     }
 }
