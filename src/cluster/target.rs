@@ -113,7 +113,7 @@ impl TargetKind {
                 let mut scale = self.read_scale(api, namespace, target).await?;
                 // A LeaderWorkerSet's own selector leaves out its workers, and a shortage of GPUs may hit only those.
                 let own = scale.selector.and_then(|selector| selector.without(WORKER_INDEX));
-                let choices = if target.role.is_some() { [by_label, own] } else { [own, by_label] };
+                let choices = if target.kind == "StormService" { [by_label, own] } else { [own, by_label] };
                 scale.selector = choices.into_iter().flatten().next().or_else(|| workload.selector.clone());
                 Ok(scale)
             }

@@ -61,7 +61,8 @@ fn explain_shows_the_controllers_own_record_beside_each_pods_value() {
             .unwrap()
     };
     // The API server writes 10.0 as 10.
-    let record = |decision: &Value| decision.to_string().replace(".0,", ",");
+    let record =
+        |decision: &Value| serde_json::from_str::<Value>(&decision.to_string().replace(".0,", ",")).unwrap();
     scene.until("one record in both", || {
         record(&explained()["decision"]) == record(&scene.autoscaler("chat")["status"]["decision"])
     });
