@@ -1,7 +1,8 @@
 //! Two profiles, and where the second one lost time.
 //!
 //! Causes are tried from the inside out, because each also shows in those after it: a slower engine
-//! lengthens the queue, and both lengthen the job.
+//! lengthens the queue, and both lengthen the job. The exception is a job that lost far more time
+//! than its requests did.
 
 use serde::Serialize;
 
@@ -83,6 +84,10 @@ impl Pair<'_> {
 
         let (speeds, queue, latencies, pace) = (self.speeds(), self.queue(), self.latencies(), self.pace());
         let (slower, queued) = (self.proven(&speeds), self.proven(queue.as_slice()));
+        if let Some(slow) = self.job_slowed_outside() {
+            let lesser = slower.iter().chain(&queued).flatten().map(|lesser| format!("also, {lesser}"));
+            return (Verdict::Outside, with(slow, &self.outside()).into_iter().chain(lesser).collect());
+        }
         // A fuller batch slows every token in it, and that is no fault of the engine.
         let load = self.heavier_load();
         if let (Some(slower), None) = (&slower, &load) {
@@ -112,7 +117,7 @@ impl Pair<'_> {
         }
         if let (Some(slow), Some(pace)) = (self.proven(pace.as_slice()), &pace) {
             return match self.request_growth() {
-                growth if growth > pace.share / 2.0 => self.inside(slow),
+                Some(growth) if growth > pace.share / 2.0 => self.inside(slow),
                 _ => (Verdict::Outside, with(slow, &self.outside())),
             };
         }
@@ -203,6 +208,14 @@ impl Pair<'_> {
         }
     }
 
+    /// A job's work is fixed, so its lost time can be shared out, and the larger share names the verdict.
+    /// Without a job, a lull in traffic must not hide a slower engine.
+    fn job_slowed_outside(&self) -> Option<Vec<String>> {
+        let pace = self.change(figures::WALL).and(self.pace())?;
+        let is_outside = self.request_growth()? <= pace.share / 2.0;
+        self.proven(&[pace]).filter(|_| is_outside)
+    }
+
     /// A slower engine also runs more at once, but it does not produce more for it.
     fn heavier_load(&self) -> Option<String> {
         let (batch, rate) = (self.change(figures::CONCURRENCY)?, self.change(figures::GENERATED_RATE)?);
@@ -213,15 +226,23 @@ impl Pair<'_> {
     }
 
     /// How much longer a request stays in the engine, queue included.
-    fn request_growth(&self) -> f64 {
-        self.change(figures::END_TO_END).map_or_else(
-            || self.speed_growth() + self.waiting().map_or(0.0, |waiting| waiting.share),
-            |latency| latency.growth(),
-        )
+    fn request_growth(&self) -> Option<f64> {
+        let stretch = 1.0 + self.waiting().map_or(0.0, |waiting| waiting.share);
+        let measured = self.change(figures::END_TO_END).map(|latency| latency.growth());
+        measured.or_else(|| Some((1.0 + self.speed_growth()?) * stretch - 1.0))
     }
 
-    fn speed_growth(&self) -> f64 {
-        self.change(figures::OUTPUT_TOKEN).map_or(0.0, |speed| speed.growth())
+    /// How much longer the base run's tokens would take at the new run's speeds.
+    fn speed_growth(&self) -> Option<f64> {
+        let parts = [
+            (figures::OUTPUT_TOKEN, self.base.generation_tokens),
+            (figures::PROMPT_TOKEN, self.base.prompt_tokens),
+        ];
+        let seconds = parts.into_iter().filter_map(|(figure, tokens)| {
+            let (speed, tokens) = (self.change(figure)?, tokens?);
+            Some((speed.base * tokens, speed.new * tokens))
+        });
+        seconds.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).map(|(base, new)| new / base - 1.0)
     }
 
     /// For time lost between a request's arrival and its end, when no one cause passed the threshold.
@@ -230,7 +251,9 @@ impl Pair<'_> {
         let in_queue =
             match (added(figures::QUEUE), added(figures::END_TO_END).or(added(figures::FIRST_TOKEN))) {
                 (Some(queue), Some(latency)) => queue > 0.0 && queue > latency / 2.0,
-                _ => self.waiting().is_some_and(|waiting| waiting.share > self.speed_growth().max(0.0)),
+                _ => self.waiting().is_some_and(|waiting| {
+                    waiting.share > self.speed_growth().map_or(0.0, |growth| growth.max(0.0))
+                }),
             };
         if in_queue {
             (Verdict::Queueing, with(symptoms, "most of that is spent in the queue"))
@@ -244,14 +267,9 @@ impl Pair<'_> {
         match (idle(self.base), idle(self.new)) {
             (Some(base), Some(new)) => {
                 let [base, new] = [base, new].map(|seconds| Unit::Seconds.show(seconds));
-                format!(
-                    "the engine and its queue do not account for it; the engine's idle time went from {base} to {new}"
-                )
+                format!("most of that is outside the engine, whose idle time went from {base} to {new}")
             }
-            _ => {
-                "the engine and its queue do not account for it: requests are sent more slowly, or fewer are"
-                    .into()
-            }
+            _ => "most of that is outside the engine: requests are sent more slowly, or fewer are".into(),
         }
     }
 }

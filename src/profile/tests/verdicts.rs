@@ -25,8 +25,8 @@ fn a_slower_engine_a_longer_queue_and_a_slower_client_get_three_verdicts() {
             (Run { token_seconds: 0.013, ..next }, Verdict::Engine, "time per output token went from"),
             (Run { slots: 2, ..next }, Verdict::Queueing, "the engine itself is no slower"),
             (Run { clients: 8, ..next }, Verdict::Queueing, "went from 0"),
-            (Run { pause_seconds: 0.4, ..next }, Verdict::Outside, "do not account for it"),
-            (Run { clients: 2, ..next }, Verdict::Outside, "do not account for it"),
+            (Run { pause_seconds: 0.4, ..next }, Verdict::Outside, "outside the engine"),
+            (Run { clients: 2, ..next }, Verdict::Outside, "outside the engine"),
         ];
         for (run, verdict, words) in cases {
             assert_verdict(&base, &run.profile(), verdict, words);
@@ -49,6 +49,15 @@ fn a_queue_that_grew_because_the_engine_slowed_is_laid_at_the_engine() {
     let crowded = Run { clients: 8, ..USUAL };
     let slower = Run { token_seconds: 0.015, ..crowded };
     assert_verdict(&crowded.profile(), &slower.profile(), Verdict::Engine, "queue time went from");
+}
+
+#[test]
+fn a_job_that_lost_most_of_its_time_in_the_client_is_not_laid_at_a_slightly_slower_engine() {
+    for usual in setups() {
+        let both = Run { token_seconds: 0.012, pause_seconds: 1.0, ..usual };
+        let verdict = if usual.around_command { Verdict::Outside } else { Verdict::Engine };
+        assert_verdict(&usual.profile(), &both.profile(), verdict, "time per output token went from");
+    }
 }
 
 #[test]
