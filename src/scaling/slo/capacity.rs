@@ -19,11 +19,11 @@ use super::round::Interval;
 /// A prompt is counted whole when it ends, so short spans would credit it to the wrong one.
 const SPAN_SECONDS: f64 = 20.0;
 /// How long to watch, and how much work to see, before the fit is believed.
-const EVIDENCE_SECONDS: f64 = 55.0;
+const EVIDENCE_SECONDS: f64 = 3.0 * SPAN_SECONDS;
 /// How quickly the fit follows a change of model or of traffic.
 const MEMORY_SECONDS: f64 = 600.0;
 /// Batches are trusted to grow to this multiple of the largest seen.
-const EXTRAPOLATION: f64 = 3.0;
+const EXTRAPOLATION: f64 = 6.0;
 /// Rounds that a pod must keep a queue beside an unchanging batch to show the batch's limit.
 const ROUNDS_AT_LIMIT: u32 = 3;
 
@@ -145,7 +145,7 @@ impl Capacity {
     /// Under a steady load the three kinds of work move together and many fits are equally good.
     /// A slight penalty on `b` and `c` then picks the one in which steps take the time, as they mostly do.
     fn solve(&self) -> [f64; 3] {
-        let penalty = [0.0, 1e-4, 1e-3];
+        let penalty = [0.0, 1e-4, 1e-2];
         let mut fit = self.fit.unwrap_or_default();
         for _ in 0..200 {
             for (index, row) in self.products.iter().enumerate().filter(|(index, row)| row[*index] > 0.0) {

@@ -15,7 +15,7 @@ pub const MEMORY_SECONDS: f64 = 450.0;
 const HISTORY_SECONDS: f64 = 3600.0;
 /// The margin takes a sort, and changes slowly.
 const MARGIN_PERIOD_SECONDS: f64 = 10.0;
-/// The first forecasts rest on too little to be worth judging.
+/// The first forecasts rest on too little to act on, or to judge.
 const WARM_UP_SECONDS: f64 = 30.0;
 
 /// The margin that is kept, as a share of demand, when demand is at its highest yet.
@@ -63,7 +63,7 @@ impl Forecast {
         self.level.observe(seconds, demand);
         let needed = self.needed(seconds, demand, horizon.slack_seconds);
         self.hold(self.level.ahead(horizon.startup_seconds), horizon.startup_seconds);
-        if now < WARM_UP_SECONDS {
+        if !self.is_warm() {
             return;
         }
 
@@ -84,6 +84,10 @@ impl Forecast {
             self.margin_due = now + MARGIN_PERIOD_SECONDS;
             self.measure_margin(horizon.budget);
         }
+    }
+
+    pub fn is_warm(&self) -> bool {
+        self.age >= WARM_UP_SECONDS
     }
 
     pub fn recent(&self) -> f64 {
@@ -116,6 +120,9 @@ impl Forecast {
     /// A dip that is short beside the start-up time costs more to follow than to sit out.
     fn hold(&mut self, forecast: f64, startup_seconds: f64) {
         let span = (30.0 + startup_seconds / 4.0).min(self.age / 2.0);
+        if !self.is_warm() {
+            self.held.clear();
+        }
         while self.held.pop_back_if(|(_, held)| *held <= forecast).is_some() {}
         self.held.push_back((self.age, forecast));
         while self.held.pop_front_if(|(at, _)| *at + span < self.age).is_some() {}

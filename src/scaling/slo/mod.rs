@@ -59,6 +59,8 @@ const BAND: f64 = 0.1;
 const DOUBTED_MARGINS: f64 = 4.0;
 const DOUBTED_DRIFT: f64 = 0.4;
 const DOUBT_SECONDS: f64 = 2400.0;
+/// The share of the inherited fleet that demand must fill to count as the peak it was sized for.
+const REACHED: f64 = 0.9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Objective {
@@ -115,6 +117,8 @@ pub struct Slo {
     busiest: Extreme,
     /// The fleet as it was found, less any shrinking since.
     inherited: u32,
+    /// Whether a steady demand has filled that fleet, which explains its size.
+    peak_seen: bool,
     /// A margin from before a restart, which fades as its evidence would have.
     remembered_margin: f64,
     last_round: Option<f64>,
@@ -136,6 +140,7 @@ impl Default for Slo {
             saturated: 0.0,
             busiest: Extreme::highest(),
             inherited: u32::MAX,
+            peak_seen: false,
             remembered_margin: 0.0,
             last_round: None,
             watched_seconds: 0.0,
@@ -180,17 +185,17 @@ impl Slo {
             None => self.without_costs(now, &round, current, replicas_per_pod),
         };
         let mut steps = Vec::new();
+        let mut trail = Trail { replicas: wanted, steps: &mut steps };
         if wanted < current {
-            self.restrain(
-                &mut Trail { replicas: wanted, steps: &mut steps },
-                current,
-                &round,
-                sizing,
-                objective,
-            );
+            self.restrain(&mut trail, current, &round, sizing, objective);
+        } else if sizing.is_some_and(|sizing| sizing.backlog == 0.0) && !self.forecast.is_warm() {
+            trail.apply(current, Rule::JustStarted, || "the first samples, while no queue is long".into());
         }
         if let Some(sizing) = sizing {
             self.compliance.trim(round.seconds, f64::from(seen.replicas) - sizing.total, objective);
+            let settled = self.watched_seconds >= SETTLING.as_secs_f64();
+            let steadily = self.forecast.margin() < sizing.demand / 3.0;
+            self.peak_seen |= settled && steadily && sizing.demand >= REACHED * f64::from(self.inherited);
         }
         Plan {
             pods: round.pods,
@@ -306,8 +311,9 @@ impl Slo {
             // erratic the load and the slower a start, the longer that is respected.
             let doubt = (-self.observed_seconds / DOUBT_SECONDS).exp();
             let drift = DOUBTED_DRIFT * (self.startup() / USUAL_STARTUP_SECONDS).sqrt();
+            let margins = if self.peak_seen { 0.0 } else { DOUBTED_MARGINS };
             let possible =
-                sizing.total + doubt * (drift * sizing.expected + DOUBTED_MARGINS * self.forecast.margin());
+                sizing.total + doubt * (drift * sizing.expected + margins * self.forecast.margin());
             trail.apply(at_least(trail, possible.min(self.inherited.into())), Rule::ShortHistory, || {
                 format!(
                     "having seen only {} of this load",

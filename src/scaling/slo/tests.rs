@@ -62,7 +62,7 @@ fn a_plan_shows_its_arithmetic() {
 fn after_a_restart_it_grows_at_once_and_shrinks_only_after_watching() {
     let overloaded =
         |now| (0..10).map(|pod| EngineSample { waiting: 5.0 * now, ..steady(pod, 1000.0, now) }).collect();
-    assert_eq!(run(Slo::resume(&LEARNT), 2, overloaded).answer(), 15);
+    assert_eq!(run(Slo::resume(&LEARNT), 8, overloaded).answer(), 16);
 
     let plan = run(Slo::resume(&LEARNT), 200, all_at(100.0));
     assert_eq!((plan.wanted, plan.answer(), plan.steps.last().unwrap().seconds_left), (1, 10, Some(100)));

@@ -15,13 +15,20 @@ fn pursue(workload: &Workload, setup: &Setup, initial: u32) -> (Score, Plan) {
 #[test]
 fn it_learns_what_a_replica_can_serve_whichever_limit_binds() {
     let usual = Engine::default();
-    for (limit, engine, rate) in [
-        ("compute", usual, 18.0),
-        ("a slower GPU", Engine { prefill_tokens_per_second: 4000.0, step_seconds: 0.03, ..usual }, 8.0),
-        ("the cache", Engine { cache_tokens: 30_000, ..usual }, 6.0),
-        ("the batch", Engine { max_batch: 8, ..usual }, 6.0),
+    let reasoning = poisson(2.0, 3000, |random| (200, around(3000.0, random)));
+    for (limit, engine, workload) in [
+        ("long replies", usual, reasoning),
+        ("compute", usual, chat(18.0, 1500.0)),
+        (
+            "a slower GPU",
+            Engine { prefill_tokens_per_second: 4000.0, step_seconds: 0.03, ..usual },
+            chat(8.0, 1500.0),
+        ),
+        ("the cache", Engine { cache_tokens: 30_000, ..usual }, chat(6.0, 1500.0)),
+        ("the batch", Engine { max_batch: 8, ..usual }, chat(6.0, 1500.0)),
     ] {
-        let (workload, setup) = (chat(rate, 1500.0), Setup { engine, ..Setup::default() });
+        let (setup, rate) =
+            (Setup { engine, ..Setup::default() }, workload.len() as f64 / workload.seconds());
         let truth = rate / Demand::of(&workload, &setup).unwrap().mean_replicas;
         let learnt = pursue(&workload, &setup, 4).1.sizing.unwrap().requests_per_second_per_replica.unwrap();
         assert!((learnt / truth - 1.0).abs() < 0.12, "bound by {limit}: learnt {learnt}, truly {truth}");
