@@ -1,9 +1,10 @@
 TOOL := scripts/tool.sh
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 IMAGE ?= inferscale:$(shell sed -n 's/^appVersion: //p' charts/inferscale/Chart.yaml)
+TRACES ?= ../shared/traces
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
 
-.PHONY: help demo test lint generate tools debug release bench soak fuzz test-llama test-install image e2e-kind
+.PHONY: help demo test lint generate tools debug release bench quality soak fuzz test-llama test-install image e2e-kind
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,6 +29,9 @@ generate: debug ## Write the CRD and the kustomize base anew
 
 bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 20 minutes (ONLY=parse,reaction,fleet)
 	$(TARGET)/release/bench $(ONLY) --json $(TARGET)/bench.json
+
+quality: release ## Simulate SLO against tuned KPA, APA and HPA, in minutes; fails on a miss (TRACES=DIR)
+	@$(TARGET)/release/inferscale quality "$(TRACES)"
 
 soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory, files or series grow
 	$(TARGET)/release/bench soak

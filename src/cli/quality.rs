@@ -9,7 +9,8 @@ use super::output::print;
 use super::scenario::read_trace;
 use super::tune::progress_bar;
 use crate::simulator::Setup;
-use crate::simulator::quality::{Load, verdict};
+use crate::simulator::quality::{LONGEST_SECONDS, Load, verdict};
+use crate::simulator::trace::Options;
 
 /// Benchmark the SLO strategy on a folder of traces and the daily shape; exit 1 if it misses a target
 #[derive(clap::Args)]
@@ -25,7 +26,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     // Every file is read before the minutes of simulation begin, so that a bad one fails at once.
     let read = |path: PathBuf| {
-        read_trace(&path, Default::default()).map(|(name, trace)| Load::Trace(name, trace.workload))
+        read_trace(&path, Options { time_unit: None, seconds: Some(LONGEST_SECONDS) })
+            .map(|(name, trace)| Load::Trace(name, trace.workload))
     };
     let traces: Vec<_> = files(&args.traces)?.into_iter().map(read).collect::<Result<_>>()?;
     let progress = progress_bar()?;

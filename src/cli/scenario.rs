@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use crate::api::manifest;
 use crate::metrics::Table;
+use crate::profile::Profile;
 use crate::simulator::manifest::{Candidate, Reader};
 use crate::simulator::trace::{self, TimeUnit, Trace};
 use crate::simulator::{Balancer, Engine, Goal, MAX_REPLICAS, MAX_SECONDS, Setup, Shape};
@@ -229,7 +230,11 @@ impl Scenario {
 
 impl EngineFlags {
     fn engine(&self) -> Result<Engine> {
-        let base = Engine::default();
+        let base = match &self.profile {
+            Some(path) => Engine::from_profile(&Profile::load(path)?)
+                .with_context(|| format!("cannot take the engine's speeds from {}", path.display()))?,
+            None => Engine::default(),
+        };
         Ok(Engine {
             prefill_tokens_per_second: self.prefill_rate.unwrap_or(base.prefill_tokens_per_second),
             prefill_chunk: self.prefill_chunk.unwrap_or(base.prefill_chunk),

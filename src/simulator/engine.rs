@@ -67,7 +67,7 @@ impl Engine {
     }
 
     /// The length of a step that reads no prompt.
-    fn step(&self, batch: f64, cached_tokens: f64) -> f64 {
+    pub fn step(&self, batch: f64, cached_tokens: f64) -> f64 {
         self.step_seconds
             + self.step_seconds_per_request * batch
             + self.step_seconds_full_cache * cached_tokens / f64::from(self.cache_tokens)

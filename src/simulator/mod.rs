@@ -8,6 +8,7 @@
 
 mod autoscaler;
 mod baseline;
+mod calibration;
 mod cluster;
 mod demand;
 mod engine;

@@ -20,8 +20,9 @@ use crate::text::{clip, number};
 const STARTUP_SECONDS: [f64; 3] = [30.0, 120.0, 300.0];
 /// A load is scaled to the most that a fixed fleet of this size serves within the objective.
 const FLEET: u32 = 20;
-/// A whole day would take hours to tune on, so its curve is run through in four.
-const DAILY_SECONDS: f64 = 4.0 * 3600.0;
+/// A whole day would take hours to tune on. The daily curve is run through in this time, and a
+/// longer trace is cut to it.
+pub const LONGEST_SECONDS: f64 = 4.0 * 3600.0;
 
 /// SLO's GPU-hours over those of the copied manifest, at most.
 const AGAINST_COPIED: f64 = 0.70;
@@ -49,7 +50,7 @@ impl Load {
     fn scaled(&self, factor: f64, seed: u64) -> Result<Workload> {
         match self {
             Self::Trace(_, workload) => workload.multiply(factor, seed),
-            Self::Daily => Shape::Daily.generate(factor, DAILY_SECONDS, seed),
+            Self::Daily => Shape::Daily.generate(factor, LONGEST_SECONDS, seed),
         }
     }
 
@@ -168,7 +169,7 @@ pub fn verdict(cells: &[Cell]) -> (String, bool) {
             both(&cell.tuned.score),
             hours(&cell.fixed),
             hours(&cell.foresight),
-            format!("{:.2}", cell.against_tuned()),
+            format!("{:.3}", cell.against_tuned()),
             if missed.is_empty() { "-".to_owned() } else { missed.join(",") },
         ]
     };

@@ -78,10 +78,8 @@ pub fn tune(
     } else if steady.replica_hours <= after.replica_hours {
         summary.push("The fixed fleet is cheaper than any setting searched.".to_owned());
     } else {
-        summary.push(
-            "The setting only just meets the objective on this load; lower the target for headroom."
-                .to_owned(),
-        );
+        summary
+            .push("The setting is fitted to this load; check it on another before relying on it.".to_owned());
     }
     Ok(Outcome { manifest: tuned.document, meets_objective, summary })
 }

@@ -9,6 +9,8 @@ use crate::text::count;
 
 /// A saving under this share is not worth an autoscaler's risk.
 const LITTLE: f64 = 0.1;
+/// A peak of this multiple of the average makes a load bursty.
+const BURSTY: f64 = 5.0;
 /// A rise to this multiple of all earlier demand is one that no history could have foretold.
 const SURPRISE: f64 = 2.0;
 
@@ -47,7 +49,15 @@ pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]
         let share = saving(foresight).max(0.0) * 100.0;
         notes.push(format!("There is little to win on this load: even perfect foresight saves {share:.0}%."));
     }
-    notes.extend(surprise(setup, demand));
+    let smoothed = demand.smoothed(10.0);
+    let burstiness = smoothed.iter().copied().fold(0.0, f64::max) / demand.mean_replicas.max(1.0);
+    if burstiness >= BURSTY {
+        notes.push(format!(
+            "The load is bursty: its busiest 10s need {burstiness:.0} times its average. Pods ordered for a short \
+             burst start after it, so a large fixed fleet is hard to beat."
+        ));
+    }
+    notes.extend(surprise(setup, demand, &smoothed));
     for (Candidate { name, design, .. }, row) in candidates.iter().zip(rows) {
         if !row.meets_objective && design.max < fixed.peak_replicas {
             notes.push(format!(
@@ -62,15 +72,19 @@ pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]
 }
 
 /// The sharpest rise, if demand ever far outran all that had been seen one start-up time before.
-fn surprise(setup: &Setup, demand: &Demand) -> Option<String> {
-    let smoothed = demand.smoothed(10.0);
+fn surprise(setup: &Setup, demand: &Demand, smoothed: &[f64]) -> Option<String> {
     let lead = (setup.startup_seconds.max(10.0) / demand.slot_seconds).ceil() as usize;
     let highest_so_far = smoothed.iter().scan(1.0, |highest: &mut f64, now| {
         *highest = highest.max(*now);
         Some(*highest)
     });
-    // The first moments are too few to say what is usual.
-    let rises = smoothed.iter().enumerate().skip(lead).zip(highest_so_far).skip(lead);
+    // The first minute is too little to say what is usual.
+    let rises = smoothed
+        .iter()
+        .enumerate()
+        .skip(lead)
+        .zip(highest_so_far)
+        .skip((60.0 / demand.slot_seconds) as usize);
     let ((slot, peak), before) = rises
         .filter(|((_, now), before)| **now >= SURPRISE * before)
         .max_by(|a, b| a.0.1.total_cmp(b.0.1))?;

@@ -82,7 +82,8 @@ fn read_table(
     options: Options,
 ) -> Result<Trace> {
     let mut rows = Rows::new(columns, options)?;
-    let mut reader = table_reader(text, separator);
+    // Lines are counted by their ends, so the last must have one.
+    let mut reader = table_reader(text.chain(&b"\n"[..]), separator);
     let mut record = csv::ByteRecord::new();
     while reader.read_byte_record(&mut record)? {
         let cell = |index| String::from_utf8_lossy(record.get(index).unwrap_or_default().trim_ascii());
@@ -90,8 +91,11 @@ fn read_table(
         if let Some(date) = columns.date {
             cells[0] = format!("{} {}", cell(date), cells[0]).trim().to_owned().into();
         }
-        let comment = record.get(0).is_some_and(|first| first.starts_with(b"#"));
-        if comment || cells.iter().all(|cell| cell.is_empty()) {
+        // `#REF!` and its like are errors in a cell, not comments.
+        let first = cell(0);
+        let comment = first.starts_with("# ") || (first.starts_with('#') && record.len() == 1);
+        let total = ["total", "sum"].iter().any(|word| cells[0].eq_ignore_ascii_case(word));
+        if comment || total || cells.iter().all(|cell| cell.is_empty()) {
             continue;
         }
         let line = || format!("line {}", header as u64 + reader.position().line() - 1);

@@ -16,7 +16,7 @@ pub fn decimal(cell: &str) -> Option<f64> {
         let cell = without_spaces(cell);
         let mark = cell.rfind([',', '.']).filter(|&at| !cell[..at].contains(&cell[at..=at]));
         let (whole, fraction) = mark.map_or((cell.as_str(), ""), |at| (&cell[..at], &cell[at + 1..]));
-        let whole = whole.parse().ok().or_else(|| ungroup(whole, ',')).or_else(|| ungroup(whole, '.'))?;
+        let whole = ungroup(whole, ',').or_else(|| ungroup(whole, '.')).or_else(|| whole.parse().ok())?;
         format!("{whole}.{fraction}").parse().ok()
     });
     plain.filter(|value: &f64| value.is_finite())

@@ -40,7 +40,7 @@ fn every_way_of_saving_a_table_reads_the_same() {
         PLAIN.replace(',', ";").replace("4.5", "4,5").replace("1396", "1.396"),
         PLAIN.replace("1396", "\"1,396\"").replace("374", "374.0").replace("879", "8.79E+02"),
         PLAIN.replace("1396", "1\u{a0}396"),
-        format!("\u{feff}{PLAIN}"),
+        format!("\u{feff}{PLAIN}Total,2649,208\n"),
         format!("sep=,\nRequests, May,,\n\n{PLAIN}"),
         PLAIN.replace("70,", "timestamp,prompt_tokens,output_tokens\n# second file\n70,"),
         "Output,model,Arrival (ms),Input\n55,a,70000,879\n44,b,0,374\n109,c,4500,1396".to_owned(),
@@ -67,6 +67,7 @@ fn every_spelling_of_a_time_reads_the_same() {
         ["1700000000", "1700000004.5", "1700000070"],
         ["1700000000000", "1700000004500", "1700000070000"],
         ["999.5", "1,004.0", "1,069.5"],
+        ["999,5", "1.004,0", "1.069,5"],
     ] {
         assert_eq!(rows(with_times(times), Options::default()).expect(times[0]), EXPECTED, "{times:?}");
     }
@@ -106,7 +107,7 @@ fn a_duration_keeps_the_start_of_a_trace() {
 #[test]
 fn a_bad_trace_is_refused_with_the_place_and_the_fix() {
     let cut_short = gzip(PLAIN)[..30].to_vec();
-    let cases: [(Vec<u8>, &str); 14] = [
+    let cases: [(Vec<u8>, &str); 15] = [
         ("\n\n".into(), "the trace is empty"),
         ("time,prompt,output\n".into(), "no requests"),
         ("1,2,3\n".into(), "found no header in a file that starts \"1,2,3\""),
@@ -114,6 +115,7 @@ fn a_bad_trace_is_refused_with_the_place_and_the_fix() {
         ("time,prompt,output,Output\n1,2,3,4".into(), "has \"output\" twice"),
         (format!("Title\n{}", PLAIN.replace("879", "-879")).into(), "line 5: the prompt length is \"-879\""),
         (PLAIN.replace("44\n", "44\n\n").replace("109", "").into(), "line 4: the output length is empty"),
+        (PLAIN.replace("4.5", "#REF!").into(), "line 3: the time is \"#REF!\""),
         (PLAIN.replace("4.5", "NaN").into(), "line 3: the time is \"NaN\""),
         (PLAIN.replace("1396", "1,396").into(), "line 3: 4 cells under a header of 3"),
         (PLAIN.replace("70", "1e300").into(), "more than 31 days"),
