@@ -1,0 +1,78 @@
+//! `simulate` and `tune` as a user runs them. No cluster is needed.
+
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+const SLO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/samples/slo.yaml");
+
+fn inferscale(arguments: &str, more: &[&str], input: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_inferscale"));
+    command.args(arguments.split(' ')).args(more);
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // A command that fails early closes its input.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    child.wait_with_output().unwrap()
+}
+
+fn stdout(output: Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn json(output: Output) -> Value {
+    serde_json::from_str(&stdout(output)).unwrap()
+}
+
+#[test]
+fn with_no_file_at_all_it_compares_two_strategies_and_the_baselines() {
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("report.html");
+    let table = stdout(inferscale("simulate --rate 5 --duration 5m --html", &[page.to_str().unwrap()], ""));
+    let page = std::fs::read_to_string(page).unwrap();
+    for row in ["kpa-cache-0.5", "slo", "fixed fleet", "perfect foresight"] {
+        assert!(table.contains(&format!("\n{row}  ")) && page.contains(row), "{row}: {table}");
+    }
+    assert!(table.ends_with("All figures are simulated.\n"));
+}
+
+#[test]
+fn a_piped_trace_is_scored_against_the_manifests_objective_and_the_engines_flags() {
+    let trace = "Time;Prompt;Output\n0;1000;2\n1800;3000;2\n";
+    let flags = "simulate --trace - -o json --prefill-rate 1000 --gpus-per-replica 4 --initial-replicas 1 -f";
+    let report = json(inferscale(flags, &[SLO], trace));
+    assert_eq!(report["setup"]["objective"]["share"], 0.95);
+    // One replica of four GPUs for half an hour, and the prompt that takes 3 s is late.
+    assert_eq!(
+        (&report["rows"][0]["gpuHours"], &report["rows"][0]["withinObjective"]),
+        (&2.0.into(), &0.5.into())
+    );
+}
+
+#[test]
+fn what_tune_prints_is_a_valid_manifest_that_meets_the_objective() {
+    let load = "--shape daily --rate 2 --duration 3m --prefill-rate 2500 --ttft 5s --percentile p95";
+    let manifest = stdout(inferscale(&format!("tune {load}"), &[], ""));
+    stdout(inferscale("check --offline -f -", &[], &manifest));
+    let report = json(inferscale(&format!("simulate -f - -o json {load}"), &[], &manifest));
+    assert_eq!(report["rows"][0]["meetsObjective"], true, "{manifest}");
+}
+
+#[test]
+fn a_mistake_is_refused_with_its_fix() {
+    for (arguments, input, expected) in [
+        ("simulate --trace - -f -", "", "standard input can be read only once"),
+        ("simulate -f -", "kind: Service", "holds no PodAutoscaler"),
+        ("simulate --trace -", "time,prompt,output\n0,1,x", "line 2: the output length is \"x\""),
+        ("simulate --rate 100000 --duration 24h", "", "more than 100 million requests"),
+        ("simulate --percentile 0.99", "", "write a number from 50 to 100"),
+        ("simulate --multiply NaN", "", "write a number from"),
+        ("tune --rate 1 --duration 1m --ttft 1ms", "", "No fleet can meet the objective"),
+    ] {
+        let output = inferscale(arguments, &[], input);
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && error.contains(expected), "{arguments}: {error}");
+    }
+}
