@@ -56,7 +56,7 @@ tools:
 	@for tool in etcd kube-apiserver kube-controller-manager kubectl helm; do $(TOOL) $$tool >/dev/null || exit; done
 
 debug:
-	cargo build --locked
+	cargo build --locked --package inferscale --package testbed
 
 release:
 	cargo build --locked --release --workspace
