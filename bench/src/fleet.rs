@@ -126,12 +126,11 @@ fn grow(rig: &Rig, names: &[String], load: &Load) -> Result<()> {
 fn measure(controller: &Controller, span: Duration) -> Result<Usage> {
     let read = || {
         let page = controller.metrics()?;
-        let counters = [
-            "inferscale_scrape_duration_seconds_count",
-            "inferscale_rounds_missed_total",
-            "inferscale_errors_total",
-        ];
-        let [scrapes, missed, errors] = counters.map(|name| testbed::series_sum(&page, name).unwrap_or(0.0));
+        let counter = |name| testbed::series_sum(&page, name).with_context(|| format!("no {name}"));
+        let scrapes = counter("inferscale_scrape_duration_seconds_count")?;
+        let missed = counter("inferscale_rounds_missed_total")?;
+        // It has a series for each cause that has occurred.
+        let errors = counter("inferscale_errors_total").unwrap_or(0.0);
         anyhow::Ok([controller.process.cpu_seconds()?, Process::own_cpu_seconds()?, scrapes, missed, errors])
     };
     let (before, began) = (read()?, Instant::now());

@@ -46,8 +46,15 @@ pub fn run(figures: &mut Figures) -> Result<()> {
     figures.note("pick two gauges and a histogram", with_histogram, "µs");
     figures.note("memchr over the lines", bare, "µs");
     figures.note("prometheus-parse, whole page", full, "µs");
-    figures.check("picking is faster than prometheus-parse by", full / ours, "x", Target::AtLeast(50.0));
-    figures.check("picking is slower than memchr by", ours / bare, "x", Target::AtMost(4.0));
+    for (what, time) in [("picking", ours), ("with a histogram, picking", with_histogram)] {
+        figures.check(
+            format!("{what} is faster than prometheus-parse by"),
+            full / time,
+            "x",
+            Target::AtLeast(50.0),
+        );
+        figures.check(format!("{what} is slower than memchr by"), time / bare, "x", Target::AtMost(4.0));
+    }
     Ok(())
 }
 

@@ -63,6 +63,18 @@ pub fn label<'a>(labels: &'a str, name: &str) -> Cow<'a, str> {
     Pairs(labels).find(|(key, _)| *key == name).map_or(Cow::Borrowed(""), |(_, value)| unescape(value))
 }
 
+/// One label's escaped value, between the text of the labels before it and of those after it.
+pub fn around_label<'a>(labels: &'a str, name: &str) -> Option<[&'a str; 3]> {
+    let mut pairs = Pairs(labels);
+    loop {
+        let before = &labels[..labels.len() - pairs.0.len()];
+        let (key, value) = pairs.next()?;
+        if key == name {
+            return Some([before, value, pairs.0]);
+        }
+    }
+}
+
 pub fn unescape(value: &str) -> Cow<'_, str> {
     if !value.contains('\\') {
         return Cow::Borrowed(value);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::line::{Pairs, label};
+use super::line::{Pairs, around_label, label};
 use super::page::Series;
 use super::table::{Raw, Row};
 use super::{Absence, Aggregation, Histogram, Kind, Labels, Page, Statistic, Table};
@@ -203,9 +203,17 @@ impl Candidate {
             histograms
                 .insert(key, Histogram { count: Absence::check(count.value)?, sum, buckets: Vec::new() });
         }
+        // A histogram's buckets stand together and differ only in `le`, so one key serves them all.
+        let mut previous = None;
         for bucket in part("_bucket") {
-            let bound = label(&bucket.labels, "le").parse::<f64>().ok().filter(|bound| bound.is_finite());
-            if let (Some(bound), Some(histogram)) = (bound, histograms.get_mut(&self.key(bucket, "le"))) {
+            let Some([before, bound, after]) = around_label(&bucket.labels, "le") else { continue };
+            let key = match previous {
+                Some((others, key)) if others == (before, after) => key,
+                _ => self.key(bucket, "le"),
+            };
+            previous = Some(((before, after), key));
+            let bound = bound.parse::<f64>().ok().filter(|bound| bound.is_finite());
+            if let (Some(bound), Some(histogram)) = (bound, histograms.get_mut(&key)) {
                 histogram.buckets.push((bound * self.scale, Absence::check(bucket.value)?));
             }
         }
