@@ -43,8 +43,8 @@ rbac:
   # Adds PodAutoscalers to the built-in view, edit and admin roles. Not in namespaced mode.
   aggregate: true
 
-# Sized for about 1,000 pods; docs/performance.md has the figures to scale from. There is no CPU
-# limit, because throttling would delay decisions.
+# About twice what 1,000 pods were measured to need; docs/performance.md has the figures to scale from.
+# There is no CPU limit, because throttling would delay decisions.
 resources:
   requests:
     cpu: 100m

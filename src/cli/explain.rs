@@ -186,10 +186,10 @@ fn to_move(policy: &Policy, decision: &Decision, age: u32) -> Vec<String> {
         });
         each.collect::<Vec<_>>().join(", or ") + &stays(settings.up.cooldown)
     };
-    let all_steps =
-        || decision.leading().into_iter().flat_map(|(_, working)| &working.steps).chain(&decision.steps);
-    let waiting =
-        all_steps().filter_map(|step| Some((step.seconds_left?, step))).max_by_key(|(left, _)| *left);
+    let waiting = decision
+        .all_steps()
+        .filter_map(|step| Some((step.seconds_left?, step)))
+        .max_by_key(|(left, _)| *left);
     let wants_fewer = seeing().all(|(_, working)| working.wanted < decision.desired);
     let down = match waiting {
         _ if decision.desired <= bounds.min => format!("lower minReplicas, which is {}", bounds.min),

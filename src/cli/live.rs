@@ -1,5 +1,6 @@
 //! One look at a live workload from outside the cluster, with the controller's own collector and core.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -203,13 +204,17 @@ impl SourceLook {
         if self.readings.is_empty() {
             return text + indent + "  no ready pod\n";
         }
+        let mut said = BTreeSet::new();
         let rows = self.readings.iter().map(|reading| {
             let cell =
                 |cell: &Option<String>, otherwise: &str| cell.clone().unwrap_or_else(|| otherwise.to_owned());
             let value = reading
                 .failure
                 .as_ref()
-                .map(|why| format!("{}: {}", why.reason, why.message))
+                .map(|why| {
+                    let message = if said.insert(&why.message) { &why.message } else { "as above" };
+                    format!("{}: {message}", why.reason)
+                })
                 .or(reading.value.map(number));
             vec![
                 cell(&reading.pod, "(fleet)"),

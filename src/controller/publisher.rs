@@ -103,7 +103,7 @@ impl Publisher {
         let allowed = !starting && self.refilled_at < now + REFILL * BURST;
         if self.writing.is_empty() && (!self.unannounced.is_empty() || (allowed && worth_it)) {
             self.refilled_at = self.refilled_at.clamp(now, now + REFILL * BURST) + REFILL;
-            self.readings_due = Some(now + READINGS_EVERY);
+            self.readings_due = Some(now + stays_true(&self.latest));
             let is_new = |condition: &&Condition| {
                 self.written.condition(&condition.type_).is_none_or(|old| old.reason != condition.reason)
             };
@@ -253,6 +253,12 @@ fn load_jumped(old: &Decision, new: &Decision) -> bool {
                     >= 0.5 * before.total.max(advice.target * f64::from(new.current.max(1)))
             })
     })
+}
+
+/// How long a status may stand: a hold that has run out must not go on being given as the reason.
+fn stays_true(status: &Status) -> Duration {
+    let holds = status.decision.iter().flat_map(Decision::all_steps).filter_map(|step| step.seconds_left);
+    holds.map(|left| Duration::from_secs(left.into())).fold(READINGS_EVERY, Duration::min)
 }
 
 fn readings_differ(old: &Status, new: &Status) -> bool {

@@ -170,12 +170,15 @@ impl Decision {
         self.leading().is_some() || self.plan.as_ref().is_some_and(|plan| plan.pods.silent < plan.pods.all())
     }
 
+    /// Every rule that changed the answer, in order.
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        let of_source = self.leading().into_iter().flat_map(|(_, working)| &working.steps);
+        of_source.chain(self.plan.iter().flat_map(|plan| &plan.steps)).chain(&self.steps)
+    }
+
     /// The last rule that changed the answer.
     pub fn last_step(&self) -> Option<&Step> {
-        self.steps
-            .last()
-            .or_else(|| self.leading()?.1.steps.last())
-            .or_else(|| self.plan.as_ref()?.steps.last())
+        self.all_steps().last()
     }
 }
 

@@ -98,6 +98,20 @@ fn explain_shows_the_controllers_own_record_beside_each_pods_value() {
     assert_has(&scene.inferscale(&["explain", "caht"], "").unwrap_err().to_string(), "the nearest is chat");
 }
 
+#[test]
+fn a_hold_that_has_run_out_leaves_the_record_before_the_minutes_refresh() {
+    let scene = Scene::local("expiry", &[]);
+    scene.fleet("chat", 4, &Load::vllm(25.0));
+    let slow = json!({"metadata": {"annotations": {COOLDOWN: "1h"}}});
+    scene.create(&merged(on_queue("chat", json!({"observeWindowSeconds": 10})), slow));
+    let record = || scene.autoscaler("chat")["status"]["decision"].to_string();
+    scene.until("panic mode", || record().contains("panic mode"));
+    testbed::wait_for("the cooldown alone", std::time::Duration::from_secs(45), || {
+        Ok(record().contains("cooldown") && !record().contains("panic mode"))
+    })
+    .unwrap();
+}
+
 /// No controller runs here: these pods can be reached only through the API server.
 #[test]
 fn check_tries_each_metric_through_the_api_servers_pod_proxy() {

@@ -605,6 +605,34 @@ spec:
                             description: How much traffic all this rests on.
                             format: double
                             type: number
+                          peaks:
+                            description: >-
+                              What peaks that recur ask for; the margin covers it. Absent until one has come
+                              twice.
+                            properties:
+                              floor:
+                                description: The least that expected demand and margin add up to.
+                                properties:
+                                  replicas:
+                                    description: The replicas on top of that.
+                                    format: double
+                                    type: number
+                                  share:
+                                    description: How much of the expected demand the floor follows, from 0 to 1.
+                                    format: double
+                                    type: number
+                                required:
+                                - replicas
+                                - share
+                                type: object
+                              observedSeconds:
+                                description: "`observedSeconds` when that was worked out."
+                                format: double
+                                type: number
+                            required:
+                            - floor
+                            - observedSeconds
+                            type: object
                           startupSeconds:
                             description: From a pod's creation to its being ready; absent until a pod has shown it.
                             format: double

@@ -3,16 +3,16 @@
 //! Latency never sets the size of the fleet. It only trims, slowly, how full a replica may run,
 //! for what the forecast cannot see: an uneven balancer, or short prompts stuck behind long ones.
 
-use super::Objective;
 use super::round::{FirstTokens, Interval};
+use super::{BUDGET_SPENT, Objective};
 
 const RECENT_SECONDS: f64 = 60.0;
 const UNQUEUED_MEMORY_SECONDS: f64 = 1800.0;
 /// Late requests to see on pods with no queue before the objective is called unattainable.
 const EVIDENCE: f64 = 5.0;
 /// How fast the utilization moves, as a share of itself, for each whole budget left over or overspent.
-const RISE_PER_HOUR: f64 = 0.2;
-const FALL_PER_HOUR: f64 = 0.3;
+const RISE_PER_HOUR: f64 = 0.125;
+const FALL_PER_HOUR: f64 = 0.2;
 /// One overload makes nearly every request late, and must not count for hours of them.
 const FASTEST_FALL_PER_HOUR: f64 = 1.5;
 pub const UTILIZATION: std::ops::RangeInclusive<f64> = 0.25..=1.0;
@@ -59,8 +59,7 @@ impl Compliance {
 
     /// Ends a round of `seconds`, in which `spare` more replicas were ready than the plan asked for.
     pub fn trim(&mut self, seconds: f64, spare: f64, objective: &Objective) {
-        // Half of the budget is aimed at, which leaves the other half for surprises.
-        let per_hour = match self.late_share().map(|late| 0.5 - late / objective.budget()) {
+        let per_hour = match self.late_share().map(|late| BUDGET_SPENT - late / objective.budget()) {
             // More replicas would not help, so any that were bought for it are given back.
             _ if self.unattainable(objective).is_some() => 1.0,
             // Latency says nothing of a plan that the fleet is well above, or has yet to reach.

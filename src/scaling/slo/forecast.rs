@@ -6,12 +6,15 @@
 
 use std::collections::VecDeque;
 
+use super::BUDGET_SPENT;
 use super::level::Level;
+use super::recurring::{Floor, Recurring};
 
 /// The longest burst that is looked for; a longer one is a change of level.
 const BURST_SECONDS: f64 = 120.0;
 /// Shortfalls fade with this time constant.
-pub const MEMORY_SECONDS: f64 = 450.0;
+pub const MEMORY_SECONDS: f64 = 700.0;
+
 const HISTORY_SECONDS: f64 = 3600.0;
 /// The margin takes a sort, and changes slowly.
 const MARGIN_PERIOD_SECONDS: f64 = 10.0;
@@ -51,6 +54,7 @@ pub struct Forecast {
     /// Forecasts whose pods would still be starting.
     pending: VecDeque<(f64, f64)>,
     outcomes: VecDeque<Outcome>,
+    recurring: Recurring,
     margin: f64,
     highest_needed: f64,
     margin_due: f64,
@@ -73,16 +77,14 @@ impl Forecast {
         }
         // Adding replicas takes a start-up time, and removing them takes none.
         let provided = self.pending[0].1.min(self.expected());
-        self.outcomes.push_back(Outcome {
-            at: now,
-            needed,
-            shortfall: needed - provided,
-            work: demand.max(0.0) * seconds,
-        });
+        let work = demand.max(0.0) * seconds;
+        self.recurring.observe(seconds, work, needed, provided);
+        self.outcomes.push_back(Outcome { at: now, needed, shortfall: needed - provided, work });
         while self.outcomes.pop_front_if(|outcome| outcome.at + HISTORY_SECONDS < now).is_some() {}
         if now >= self.margin_due {
             self.margin_due = now + MARGIN_PERIOD_SECONDS;
-            self.measure_margin(horizon.budget);
+            self.measure_margin(BUDGET_SPENT * horizon.budget);
+            self.recurring.fit(horizon.budget);
         }
     }
 
@@ -104,6 +106,10 @@ impl Forecast {
         self.margin.min((self.highest_needed - expected).max(ROOM_PAST_PEAK * expected))
     }
 
+    pub fn floor(&self) -> Floor {
+        self.recurring.floor()
+    }
+
     /// The smallest fleet in which a request arriving now would wait no longer than `slack`: for
     /// any span that ends now, its work must be done within the span and the slack.
     fn needed(&mut self, seconds: f64, demand: f64, slack: f64) -> f64 {
@@ -119,7 +125,7 @@ impl Forecast {
 
     /// A dip that is short beside the start-up time costs more to follow than to sit out.
     fn hold(&mut self, forecast: f64, startup_seconds: f64) {
-        let span = (30.0 + startup_seconds / 4.0).min(self.age / 2.0);
+        let span = (10.0 + startup_seconds / 10.0).min(self.age / 2.0);
         if !self.is_warm() {
             self.held.clear();
         }
@@ -140,8 +146,8 @@ impl Forecast {
             allowed -= weight;
             allowed < 0.0
         });
-        // One event can be a whole high quantile. Three deviations let the margin fade as it recedes.
-        self.margin = beyond.map_or(0.0, |(shortfall, _)| shortfall.min(3.0 * (squares / total).sqrt()));
+        // One event can be a whole high quantile. Four deviations let the margin fade as it recedes.
+        self.margin = beyond.map_or(0.0, |(shortfall, _)| shortfall.min(4.0 * (squares / total).sqrt()));
         self.highest_needed = self.outcomes.iter().map(|outcome| outcome.needed).fold(0.0, f64::max);
     }
 }

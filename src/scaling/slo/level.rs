@@ -7,7 +7,7 @@ use super::blend;
 
 const SPANS_SECONDS: [f64; 6] = [10.0, 40.0, 100.0, 240.0, 600.0, 1600.0];
 const NOISE_MEMORY_SECONDS: f64 = 900.0;
-const TREND_SECONDS: f64 = 400.0;
+const TREND_SECONDS: f64 = 1000.0;
 /// About how far the level trails a steady rise.
 const LAG_SECONDS: f64 = 60.0;
 

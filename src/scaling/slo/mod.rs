@@ -1,7 +1,7 @@
 //! SLO: the fleet that keeps a latency objective, with no target to choose.
 //!
 //! ```text
-//! samples -> round -> capacity: tokens priced in replica time -> demand -> level -> forecast, margin
+//! samples -> round -> capacity: tokens priced in replica time -> demand -> level -> forecast, margin, floor
 //!                  -> compliance: how full a replica may run
 //!
 //! replicas = (demand expected one start-up time ahead + margin) / utilization + backlog
@@ -12,6 +12,7 @@ mod compliance;
 mod forecast;
 mod level;
 mod plan;
+mod recurring;
 mod round;
 #[cfg(test)]
 mod tests;
@@ -22,8 +23,8 @@ use std::time::Duration;
 use self::capacity::{Capacity, Costs, Span};
 use self::compliance::{Compliance, UTILIZATION};
 use self::forecast::{Forecast, Horizon};
-use self::plan::Sizing;
 pub use self::plan::{Learnt, Plan};
+use self::plan::{Peaks, Sizing};
 pub use self::round::{EngineSample, FirstTokens};
 use self::round::{Pods, Round};
 use super::decision::Trail;
@@ -51,14 +52,24 @@ const MIX_SECONDS: f64 = 100.0;
 const SATURATION_SECONDS: f64 = 30.0;
 /// The share of the objective that a burst may spend in the fleet's queue. The rest is for reading
 /// the prompt, and for the luck of the balancer.
-const SLACK: f64 = 0.2;
+const SLACK: f64 = 0.15;
+/// A batch swells before a queue forms, and a round's counts are lumpier than the arrivals were.
+/// Each is worth a little more slack: these seconds, and this share of a round.
+const BATCH_SLACK_SECONDS: f64 = 0.45;
+const ROUND_SLACK: f64 = 0.125;
+/// The share of the late requests allowed that is planned for. The rest is for surprises.
+const BUDGET_SPENT: f64 = 0.75;
+/// After this long, half of the margin that the bursts ask for is granted.
+const HALF_TRUSTED_SECONDS: f64 = 600.0;
+/// How long a floor from before a restart stands: time for hourly peaks to show themselves again.
+const INHERITED_FLOOR_SECONDS: f64 = 3.0 * 3600.0;
 /// How far under a whole number of replicas the total must fall to give one back.
 const BAND: f64 = 0.1;
 /// At first, a fleet is shrunk only if it exceeds this many more margins, and this rise of demand in
 /// a usual start-up time. Both fade with the time constant.
-const DOUBTED_MARGINS: f64 = 4.0;
+const DOUBTED_MARGINS: f64 = 10.0;
 const DOUBTED_DRIFT: f64 = 0.4;
-const DOUBT_SECONDS: f64 = 2400.0;
+const DOUBT_SECONDS: f64 = 1600.0;
 /// The share of the inherited fleet that demand must fill to count as the peak it was sized for.
 const REACHED: f64 = 0.9;
 
@@ -121,6 +132,7 @@ pub struct Slo {
     peak_seen: bool,
     /// A margin from before a restart, which fades as its evidence would have.
     remembered_margin: f64,
+    remembered_peaks: Option<Peaks>,
     last_round: Option<f64>,
     /// Seconds with data since this process began, and ever.
     watched_seconds: f64,
@@ -142,6 +154,7 @@ impl Default for Slo {
             inherited: u32::MAX,
             peak_seen: false,
             remembered_margin: 0.0,
+            remembered_peaks: None,
             last_round: None,
             watched_seconds: 0.0,
             observed_seconds: 0.0,
@@ -157,6 +170,11 @@ impl Slo {
             costs: learnt.costs.filter(|costs| sane(&costs.of(1.0, 0.0)) && sane(&costs.of(0.0, 1.0))),
             startup_seconds: learnt.startup_seconds.filter(sane),
             remembered_margin: Some(learnt.margin).filter(sane).unwrap_or(0.0),
+            remembered_peaks: learnt.peaks.filter(|Peaks { floor, observed_seconds }| {
+                (0.0..=1.0).contains(&floor.share)
+                    && sane(&floor.replicas)
+                    && (0.0..=learnt.observed_seconds).contains(observed_seconds)
+            }),
             observed_seconds: Some(learnt.observed_seconds).filter(sane).unwrap_or(0.0),
             ..Self::default()
         };
@@ -203,6 +221,7 @@ impl Slo {
                 costs: self.costs,
                 startup_seconds: self.startup_seconds,
                 margin: self.margin(),
+                peaks: self.peaks(),
                 utilization: self.compliance.utilization,
                 observed_seconds: self.observed_seconds.round(),
             },
@@ -244,8 +263,19 @@ impl Slo {
 
     fn margin(&self) -> f64 {
         // A few minutes hold few bursts, and one of them is weak grounds for buying replicas.
-        let trust = self.observed_seconds / (self.observed_seconds + SETTLING.as_secs_f64());
-        (self.forecast.margin() * trust).max(self.remembered_margin)
+        let trust = self.observed_seconds / (self.observed_seconds + HALF_TRUSTED_SECONDS);
+        let expected = self.forecast.expected();
+        let for_peaks = self.peaks().map_or(0.0, |peaks| peaks.floor.at(expected) - expected);
+        (self.forecast.margin().max(for_peaks) * trust).max(self.remembered_margin)
+    }
+
+    /// The higher of this process's floor and the one that it inherited.
+    fn peaks(&self) -> Option<Peaks> {
+        let own = Peaks { floor: self.forecast.floor(), observed_seconds: self.observed_seconds.round() };
+        let stands = |peaks: &Peaks| self.observed_seconds < peaks.observed_seconds + INHERITED_FLOOR_SECONDS;
+        let height = |peaks: &Peaks| peaks.floor.at(self.forecast.expected());
+        let known = self.remembered_peaks.filter(stands).into_iter().chain([own]);
+        known.filter(|peaks| peaks.floor.replicas > 0.0).max_by(|a, b| height(a).total_cmp(&height(b)))
     }
 
     fn size(&mut self, round: &Round, costs: Costs, replicas_per_pod: f64, objective: &Objective) -> Sizing {
@@ -261,8 +291,7 @@ impl Slo {
         let limit = objective.time_to_first_token.as_secs_f64();
         let horizon = Horizon {
             startup_seconds: self.startup(),
-            // A round's counts are lumpier than the arrivals were, which a little more slack offsets.
-            slack_seconds: SLACK * limit + round.seconds / 8.0,
+            slack_seconds: SLACK * limit + BATCH_SLACK_SECONDS + ROUND_SLACK * round.seconds,
             budget: objective.budget(),
         };
         self.forecast.observe(round.seconds, demand * replicas_per_pod, horizon);

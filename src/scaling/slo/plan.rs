@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::capacity::Costs;
+use super::recurring::Floor;
 use crate::scaling::{PodTally, Step};
 use crate::text::{count, duration, number};
 
@@ -44,9 +45,21 @@ pub struct Learnt {
     pub startup_seconds: Option<f64>,
     /// The replicas to keep for bursts, on top of the expected demand.
     pub margin: f64,
+    /// What peaks that recur ask for; the margin covers it. Absent until one has come twice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peaks: Option<Peaks>,
     /// How full a replica may run and still meet the objective, from 0 to 1.
     pub utilization: f64,
     /// How much traffic all this rests on.
+    pub observed_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Peaks {
+    /// The least that expected demand and margin add up to.
+    pub floor: Floor,
+    /// `observedSeconds` when that was worked out.
     pub observed_seconds: f64,
 }
 

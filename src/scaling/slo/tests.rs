@@ -12,6 +12,7 @@ const LEARNT: Learnt = Learnt {
     costs: Some(Costs { seconds_per_prompt_token: 1e-3, seconds_per_generated_token: 0.0 }),
     startup_seconds: Some(60.0),
     margin: 0.0,
+    peaks: None,
     utilization: 1.0,
     observed_seconds: 1e6,
 };
@@ -31,15 +32,19 @@ fn steady(pod: u64, rate: f64, seconds: f64) -> EngineSample {
 }
 
 /// The last plan of `seconds` in which ten replicas are ready and `samples` gives their pages.
-fn run(mut slo: Slo, seconds: u64, samples: impl Fn(f64) -> Vec<EngineSample>) -> Plan {
+fn run(slo: Slo, seconds: u64, samples: impl Fn(f64) -> Vec<EngineSample>) -> Plan {
+    pursue(&OBJECTIVE, slo, seconds, samples)
+}
+
+fn pursue(
+    objective: &Objective,
+    mut slo: Slo,
+    seconds: u64,
+    samples: impl Fn(f64) -> Vec<EngineSample>,
+) -> Plan {
     let plan = |now| {
-        let seen = Observation {
-            objective: &OBJECTIVE,
-            samples: &samples(now as f64),
-            pods: 10,
-            replicas: 10,
-            startup: None,
-        };
+        let seen =
+            Observation { objective, samples: &samples(now as f64), pods: 10, replicas: 10, startup: None };
         slo.plan(Duration::from_secs(now), 10, &seen)
     };
     (0..=seconds).step_by(2).map(plan).fold(None, |_, plan| Some(plan)).unwrap()
@@ -78,6 +83,37 @@ fn a_rising_load_is_ordered_for_one_start_up_time_ahead() {
     };
     assert!((9.8..10.5).contains(&ahead(30.0)), "{}", ahead(30.0));
     assert!((10.9..11.8).contains(&ahead(300.0)), "{}", ahead(300.0));
+}
+
+/// Two replicas' worth of load, and nine for a minute from each of `starts`.
+fn peaking(starts: &[f64]) -> impl Fn(f64) -> Vec<EngineSample> {
+    move |now| {
+        let peak_seconds: f64 = starts.iter().map(|start| (now - start).clamp(0.0, 60.0)).sum();
+        (0..10).map(|pod| steady(pod, 1.0, 200.0 * now + 700.0 * peak_seconds)).collect()
+    }
+}
+
+const STRICT: Objective = Objective { share: 0.99, ..OBJECTIVE };
+
+#[test]
+fn a_peak_that_came_twice_is_provided_for_and_a_single_spike_is_forgotten() {
+    let hours_later =
+        |starts: &[f64]| pursue(&STRICT, Slo::resume(&LEARNT), 12_000, peaking(starts)).answer();
+    assert_eq!(hours_later(&[1200.0, 4800.0]), 9);
+    // Wherever it falls, also across the end of a period.
+    for start in (4500..5100).step_by(50) {
+        assert_eq!(hours_later(&[start.into()]), 3, "a spike at {start}");
+    }
+}
+
+#[test]
+fn recurring_peaks_are_remembered_for_three_hours_however_often_it_restarts() {
+    let mut plan = pursue(&STRICT, Slo::resume(&LEARNT), 6000, peaking(&[1200.0, 4800.0]));
+    let mut after_restart = || {
+        plan = pursue(&STRICT, Slo::resume(&plan.learnt), 5000, peaking(&[]));
+        plan.answer()
+    };
+    assert_eq!([(); 4].map(|()| after_restart()), [9, 9, 3, 3]);
 }
 
 #[test]
@@ -131,7 +167,9 @@ proptest! {
         figures in prop::collection::vec(prop_oneof![Just(0.0), 0.0..50.0, 0.0..1e17, any::<f64>()], 31),
     ) {
         let costs = Some(Costs { seconds_per_prompt_token: figures[0], seconds_per_generated_token: figures[1] });
-        let learnt = Learnt { costs, startup_seconds: Some(figures[2]), margin: figures[3], utilization: figures[4], ..LEARNT };
+        let floor = recurring::Floor { share: figures[5], replicas: figures[6] };
+        let peaks = Some(Peaks { floor, observed_seconds: figures[7] });
+        let learnt = Learnt { costs, peaks, startup_seconds: Some(figures[2]), margin: figures[3], utilization: figures[4], ..LEARNT };
         let samples = |now: f64| {
             let figure = |index: u64| figures[(now as usize / 20 + index as usize) % figures.len()];
             let sample = |pod: u64| EngineSample {
