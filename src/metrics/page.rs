@@ -29,13 +29,17 @@ pub struct Wanted {
     names: Vec<String>,
     /// The names without a suffix: `# TYPE` may speak of `x` where the series is `x_total`.
     stems: Vec<String>,
+    /// A place that all the names reach, and a bit for each byte that one of them has there.
+    telltale: (usize, u64),
     everything: bool,
 }
 
 impl Wanted {
     pub fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let names: BTreeSet<&str> = names.into_iter().filter(|name| !name.is_empty()).collect();
+        let place = names.iter().map(|name| name.len() - 1).min().unwrap_or(0);
         Self {
+            telltale: (place, names.iter().fold(0, |bits, name| bits | bit(name.as_bytes()[place]))),
             stems: names.iter().map(|name| stem(name).to_owned()).collect(),
             names: names.into_iter().map(str::to_owned).collect(),
             everything: false,
@@ -46,6 +50,16 @@ impl Wanted {
         Self { everything: true, ..Self::default() }
     }
 
+    /// Rules most lines out at a glance; `false` says nothing.
+    #[inline]
+    fn surely_ignores(&self, line: &[u8]) -> bool {
+        let (place, bits) = self.telltale;
+        match line {
+            [b'a'..=b'z', ..] => line.get(place).is_none_or(|byte| bits & bit(*byte) == 0),
+            _ => line.starts_with(b"# HELP"),
+        }
+    }
+
     fn wants_series(&self, line: &[u8]) -> bool {
         self.everything || self.names.iter().any(|name| begins_with(line, name, &SUFFIXES[1..]))
     }
@@ -53,6 +67,10 @@ impl Wanted {
     fn wants_type(&self, line: &[u8]) -> bool {
         self.everything || self.stems.iter().any(|stem| begins_with(line, stem, &SUFFIXES))
     }
+}
+
+fn bit(byte: u8) -> u64 {
+    1 << (byte % 64)
 }
 
 fn stem(name: &str) -> &str {
@@ -139,13 +157,14 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn feed(&mut self, bytes: &[u8]) -> Result<(), PageError> {
-        let mut start = 0;
+        let (mut start, picky) = (0, !self.wanted.everything && self.page.names.is_none());
         for end in memchr::memchr_iter(b'\n', bytes) {
-            if self.partial.is_empty() {
-                self.line(&bytes[start..end])?;
-            } else {
-                self.keep(&bytes[..end]);
+            let line = &bytes[start..end];
+            if !self.partial.is_empty() {
+                self.keep(line);
                 self.flush()?;
+            } else if !(picky && self.wanted.surely_ignores(line)) {
+                self.line(line)?;
             }
             start = end + 1;
         }
@@ -169,7 +188,6 @@ impl<'a> Scanner<'a> {
         self.line(&line)
     }
 
-    #[inline]
     fn line(&mut self, line: &[u8]) -> Result<(), PageError> {
         if line.len() > MAX_LINE {
             return Ok(());
