@@ -231,7 +231,7 @@ impl Scenario {
 impl EngineFlags {
     fn engine(&self) -> Result<Engine> {
         let base = match &self.profile {
-            Some(path) => Engine::from_profile(&Profile::load(path)?)
+            Some(path) => Engine::from_profile(&Profile::load(path)?, self.prefill_rate)
                 .with_context(|| format!("cannot take the engine's speeds from {}", path.display()))?,
             None => Engine::default(),
         };

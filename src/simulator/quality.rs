@@ -133,6 +133,13 @@ impl Cell {
         self.setup.goal.met_by(score)
     }
 
+    /// Foresight could have given the orders of any autoscaler, so it is never dearer than one.
+    fn bound(&self) -> f64 {
+        let rivals =
+            [&self.slo, &self.copied, &self.tuned.score].into_iter().filter(|score| self.meets(score));
+        rivals.map(|score| score.replica_hours).fold(self.foresight.replica_hours, f64::min)
+    }
+
     fn against_tuned(&self) -> f64 {
         self.slo.replica_hours / self.tuned.score.replica_hours
     }
@@ -168,7 +175,7 @@ pub fn verdict(cells: &[Cell]) -> (String, bool) {
             both(&cell.copied),
             both(&cell.tuned.score),
             hours(&cell.fixed),
-            hours(&cell.foresight),
+            format!("{:.1}", cell.bound()),
             format!("{:.3}", cell.against_tuned()),
             if missed.is_empty() { "-".to_owned() } else { missed.join(",") },
         ]

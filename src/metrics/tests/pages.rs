@@ -107,6 +107,19 @@ proptest! {
     }
 
     #[test]
+    fn wanting_several_names_keeps_what_wanting_everything_has_of_them(
+        all in prop::collection::vec(any_sample(), 1..12), names in prop::collection::btree_set("[ab:_]{1,3}", 1..8),
+    ) {
+        let text: String = all.iter().map(written).collect();
+        let wanted = Wanted::new(names.iter().map(String::as_str));
+        let mut scanner = Scanner::new(&wanted, false);
+        scanner.feed(text.as_bytes()).unwrap();
+        let mut expected = samples(&Page::parse(text.as_bytes(), &Wanted::everything()).unwrap());
+        expected.retain(|sample| names.contains(&sample.0));
+        prop_assert_eq!(samples(&scanner.finish().unwrap()), expected);
+    }
+
+    #[test]
     fn any_text_gives_a_usable_value_or_a_reason(text in "(q|q_sum|q_count|[{}=\",\\\\ \n#é]|le|1|-|e9|NaN| TYPE q ){0,60}") {
         if let Ok(value) = read("q", None, &text) {
             prop_assert!(value.is_finite() && value >= 0.0);

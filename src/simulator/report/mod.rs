@@ -59,7 +59,7 @@ pub enum Kind {
     Foresight,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub name: String,
@@ -105,7 +105,7 @@ impl Report {
 
         let baselines = fixed.into_iter().flat_map(|fixed| [Job::Fixed(fixed), Job::Foresight(fixed)]);
         let jobs: Vec<_> = candidates.iter().map(Job::Autoscaler).chain(baselines).collect();
-        let rows = in_parallel(&jobs, |job| match *job {
+        let mut rows = in_parallel(&jobs, |job| match *job {
             Job::Autoscaler(Candidate { name, design, .. }) => {
                 let mut autoscaler = Autoscaler::new(design, initial);
                 let row = run.row(name, Kind::Autoscaler, design.to_string(), &mut autoscaler)?;
@@ -124,6 +124,8 @@ impl Report {
             }
         })?;
 
+        keep_the_bound(&mut rows);
+
         let rate = |slots: &[u32]| {
             slots.iter().copied().map(f64::from).sum::<f64>() / (slots.len() as f64 * demand.slot_seconds)
         };
@@ -139,6 +141,21 @@ impl Report {
         };
         let notes = findings::of(setup, &demand, candidates, &rows);
         Ok(Self { simulated: true, load, setup: setup.clone(), initial_replicas: initial, rows, notes })
+    }
+}
+
+/// The planner's search is coarse, and on a flat load an autoscaler can undercut it. Foresight could
+/// have given that autoscaler's orders, so they become its schedule.
+pub fn keep_the_bound(rows: &mut [Row]) {
+    let Some((bound, others)) = rows.split_last_mut().filter(|(last, _)| last.kind == Kind::Foresight) else {
+        return;
+    };
+    for row in others.iter().filter(|row| row.meets_objective) {
+        if row.gpu_hours < bound.gpu_hours {
+            let description = format!("the orders of {}, since no cheaper schedule was found", row.name);
+            *bound =
+                Row { name: bound.name.clone(), kind: bound.kind, description, plan: None, ..row.clone() };
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a report says.
 
 use super::super::manifest::Candidate;
-use super::super::report::Report;
+use super::super::report::{Report, keep_the_bound};
 use super::manifests::candidate;
 use super::*;
 
@@ -27,6 +27,17 @@ fn the_same_seed_gives_the_same_report() {
 fn a_flat_load_is_said_to_leave_little_to_win() {
     let report = report("load", &chat(9.0, 600.0), &Setup::default());
     assert!(says(&report, "little to win") && !says(&report, "foresee"), "{:?}", report.notes);
+}
+
+#[test]
+fn no_autoscaler_that_meets_the_objective_undercuts_perfect_foresight() {
+    let mut rows = report("load", &chat(6.0, 60.0), &Setup::default()).rows;
+    let planned = rows[3].gpu_hours;
+    (rows[0].gpu_hours, rows[0].meets_objective) = (planned / 4.0, false);
+    (rows[1].gpu_hours, rows[1].meets_objective) = (planned / 2.0, true);
+    keep_the_bound(&mut rows);
+    assert_eq!((rows[3].name.as_str(), rows[3].gpu_hours), ("perfect foresight", planned / 2.0));
+    assert!(rows[3].description.starts_with("the orders of slo"), "{}", rows[3].description);
 }
 
 #[test]
