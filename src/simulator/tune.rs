@@ -76,7 +76,7 @@ pub fn tune(
     } else if setup.goal.met_by(&before) && before.replica_hours < after.replica_hours {
         summary.push("The manifest as it stands is cheaper than any setting searched.".to_owned());
     } else if steady.replica_hours <= after.replica_hours {
-        summary.push("The fixed fleet is cheaper than any setting searched.".to_owned());
+        summary.push("No setting searched is cheaper than the fixed fleet.".to_owned());
     } else {
         summary
             .push("The setting is fitted to this load; check it on another before relying on it.".to_owned());
