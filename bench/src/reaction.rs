@@ -1,10 +1,12 @@
 //! How soon a fivefold load step is answered, and what steady autoscalers cost the API server.
 
+use std::ops::Range;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use testbed::Load;
+use testbed::manifests::autoscaler_path;
 
 use crate::figures::{Figures, Target, quantile};
 use crate::noise::Noise;
@@ -15,7 +17,16 @@ const CALM: f64 = 2.0 * 0.78 * TARGET;
 const FULL: i32 = 8;
 /// The longest default window, so that no strategy gains from one that is still filling.
 const WARM_UP: Duration = Duration::from_secs(185);
+/// Fills our HPA's window.
+const SHORT_WARM_UP: Duration = Duration::from_secs(20);
 const COUNTED: Duration = Duration::from_secs(120);
+
+/// Workloads of each kind at one time.
+const FEW: usize = 25;
+/// The median of 25 random phases can be off by half, so the two HPAs get more steps during the warm-up.
+const EARLIER_WAVES: usize = 3;
+/// Two of Kubernetes' syncs.
+const SPREAD: Duration = Duration::from_secs(30);
 
 /// New pods take ten minutes, as a model's do.
 fn stepped() -> Load {
@@ -27,19 +38,30 @@ pub fn run(figures: &mut Figures) -> Result<()> {
     let _controller = rig.controller(&["--namespace=few,noisy"])?;
     let noise = Noise::start(&rig)?;
 
-    eprintln!("Reaction, 25 workloads for each strategy");
-    let groups = populate(&rig, "few", &Scaler::ALL.map(|scaler| (scaler, 25)), &Load::vllm(CALM))?;
-    sleep(WARM_UP);
-    let few = rig.step("few", &groups, &stepped(), FULL, Duration::from_secs(30), Duration::from_secs(200));
+    eprintln!("Reaction, {FEW} workloads at a time for each strategy");
+    rig.cluster.client.create_namespace("few")?;
+    let groups = populate(&rig, "few", &Scaler::ALL.map(|scaler| (scaler, 0..FEW)), &Load::vllm(CALM))?;
+    let began = Instant::now();
+    let earlier = (1..=EARLIER_WAVES).map(|index| wave(&rig, index)).collect::<Result<Vec<_>>>()?;
+    sleep(WARM_UP.saturating_sub(began.elapsed()));
+    let mut few = rig.step("few", &groups, &stepped(), FULL, SPREAD, Duration::from_secs(200));
+    for wave in earlier {
+        for (all, more) in few.iter_mut().zip(wave) {
+            all.first.extend(more.first);
+            all.full.extend(more.full);
+        }
+    }
+
     let few = report(figures, "few", &Scaler::ALL, &few);
 
     eprintln!("Reaction and API requests, 500 autoscalers on each side");
     let scalers = [Scaler::Kubernetes, Scaler::Hpa, Scaler::QuickKpa];
     let _many =
         rig.controller(&["--namespace=many", "--leader-elect", "--leader-elect-namespace=inferscale"])?;
-    let sizes = [(scalers[0], 500), (scalers[1], 250), (scalers[2], 250)];
+    rig.cluster.client.create_namespace("many")?;
+    let sizes = [(scalers[0], 0..500), (scalers[1], 0..250), (scalers[2], 0..250)];
     let mut groups = populate(&rig, "many", &sizes, &Load { jitter: 0.1, ..Load::vllm(CALM) })?;
-    sleep(Duration::from_secs(20));
+    sleep(SHORT_WARM_UP);
     count_requests(figures, &rig)?;
     groups.iter_mut().for_each(|group| group.truncate(100));
     let many = rig.step("many", &groups, &stepped(), FULL, Duration::from_secs(60), Duration::from_secs(90));
@@ -50,10 +72,31 @@ pub fn run(figures: &mut Figures) -> Result<()> {
     Ok(())
 }
 
-fn populate(rig: &Rig, namespace: &str, sizes: &[(Scaler, usize)], load: &Load) -> Result<Vec<Vec<String>>> {
-    rig.cluster.client.create_namespace(namespace)?;
-    let groups: Vec<Vec<_>> =
-        sizes.iter().map(|(scaler, count)| (0..*count).map(|index| scaler.name(index)).collect()).collect();
+/// Steps new workloads under both HPAs, and takes their autoscalers away again.
+fn wave(rig: &Rig, index: usize) -> Result<Vec<Reactions>> {
+    let sizes = [Scaler::Kubernetes, Scaler::Hpa].map(|scaler| (scaler, index * FEW..(index + 1) * FEW));
+    let groups = populate(rig, "few", &sizes, &Load::vllm(CALM))?;
+    sleep(SHORT_WARM_UP);
+    let reactions = rig.step("few", &groups, &stepped(), FULL, SPREAD, Duration::from_secs(90));
+    let theirs = groups[0]
+        .iter()
+        .map(|name| format!("/apis/autoscaling/v2/namespaces/few/horizontalpodautoscalers/{name}"));
+    for path in theirs.chain(groups[1].iter().map(|name| autoscaler_path("few", name))) {
+        rig.cluster.client.delete(&path)?;
+    }
+    Ok(reactions)
+}
+
+fn populate(
+    rig: &Rig,
+    namespace: &str,
+    sizes: &[(Scaler, Range<usize>)],
+    load: &Load,
+) -> Result<Vec<Vec<String>>> {
+    let groups: Vec<Vec<_>> = sizes
+        .iter()
+        .map(|(scaler, indices)| indices.clone().map(|index| scaler.name(index)).collect())
+        .collect();
     rig.deploy(namespace, &groups.concat(), 2, load)?;
     for ((scaler, _), names) in sizes.iter().zip(&groups) {
         names.iter().try_for_each(|name| {
