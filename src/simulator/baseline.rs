@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::cluster::Cluster;
 use super::demand::Demand;
-use super::replay::{Scaler, Score, replay};
+use super::replay::{Scaler, Score, score_if_met};
 use super::workload::Workload;
 use super::{MAX_REPLICAS, Setup, in_parallel, percent};
 
@@ -41,6 +41,10 @@ impl Schedule {
         replicas.reverse();
         Self { slot_seconds, replicas }
     }
+
+    fn mean_replicas(&self) -> f64 {
+        self.replicas.iter().copied().map(f64::from).sum::<f64>() / self.replicas.len() as f64
+    }
 }
 
 impl Scaler for Schedule {
@@ -58,15 +62,12 @@ pub fn cheapest_fixed(workload: &Workload, setup: &Setup, demand: &Demand) -> Re
     if demand.attainable < setup.goal.share {
         return Ok(None);
     }
-    let meets = |replicas| -> Result<bool> {
-        Ok(setup.goal.met_by(&replay(workload, setup, &mut Schedule::fixed(replicas), &mut ())?))
-    };
     // The busiest minute is usually within a replica or two of the answer, which saves replays.
     let guess = demand.smoothed(60.0).into_iter().fold(1.0, f64::max).ceil() as u32;
     let (mut too_few, mut enough) = (0, None::<u32>);
     let (mut next, mut stride) = (guess.min(MAX_REPLICAS), (guess / 20).max(1));
     loop {
-        if meets(next)? {
+        if score_if_met(workload, setup, &mut Schedule::fixed(next))?.is_some() {
             enough = Some(next);
         } else {
             too_few = next;
@@ -107,8 +108,10 @@ fn plan(
     while high / low > HEADROOM_PRECISION && low < 20.0 {
         let needed = smoothed.iter().map(|busy| ((busy * headroom).ceil() as u32).clamp(1, most));
         let mut schedule = Schedule::ahead_of(needed, demand.slot_seconds, setup.startup_seconds);
-        let score = replay(workload, setup, &mut schedule, &mut ())?;
-        if setup.goal.met_by(&score) {
+        if schedule.mean_replicas() >= f64::from(fixed) {
+            // No cheaper than the fixed fleet, whatever a replay would show.
+            high = headroom;
+        } else if let Some(score) = score_if_met(workload, setup, &mut schedule)? {
             (high, best) = (headroom, Some((schedule, score)));
         } else {
             low = headroom;

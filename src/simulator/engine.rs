@@ -300,9 +300,10 @@ impl Replica {
 }
 
 impl Ord for Decode {
-    /// Reversed, so that the heap's top is the request that finishes first.
+    /// Reversed, so that the heap's top is the request that finishes first. Steps are not negative,
+    /// so their bits order as they do, in one instruction.
     fn cmp(&self, other: &Self) -> Ordering {
-        other.last_step.total_cmp(&self.last_step)
+        other.last_step.to_bits().cmp(&self.last_step.to_bits())
     }
 }
 

@@ -11,7 +11,7 @@ use super::autoscaler::{Autoscaler, Design};
 use super::baseline::{self, Schedule};
 use super::demand::Demand;
 use super::manifest::DEFAULT_BOUNDS;
-use super::replay::{Score, replay};
+use super::replay::{Score, replay, score_if_met};
 use super::report::aligned;
 use super::search::{Search, Tuned, standard_designs};
 use super::{Setup, Shape, Workload, percent, seconds};
@@ -109,9 +109,8 @@ impl Load {
             if factor <= served || factor >= too_much {
                 break;
             }
-            let score =
-                replay(&self.scaled(factor, setup.seed)?, setup, &mut Schedule::fixed(FLEET), &mut ())?;
-            *if setup.goal.met_by(&score) { &mut served } else { &mut too_much } = factor;
+            let score = score_if_met(&self.scaled(factor, setup.seed)?, setup, &mut Schedule::fixed(FLEET))?;
+            *if score.is_some() { &mut served } else { &mut too_much } = factor;
         }
         Ok(served)
     }

@@ -30,6 +30,11 @@ pub trait Observer {
     fn request(&mut self, _event: &Event, _within_objective: bool) {}
 
     fn round(&mut self, _now: f64, _cluster: &Cluster) {}
+
+    /// Ends the replay at this round. The requests that are left count as missed.
+    fn has_seen_enough(&self) -> bool {
+        false
+    }
 }
 
 impl Observer for () {}
@@ -52,7 +57,7 @@ pub fn replay(
     let mut cluster = Cluster::new(setup, scaler.initial(), scaler.latencies());
     let mut tally = Tally { setup, observer, within: 0 };
     let (mut rounds, mut scale_events) = (0.0, 0);
-    for request in workload.requests() {
+    'load: for request in workload.requests() {
         let request = request?;
         while rounds * setup.interval_seconds <= request.at {
             let now = rounds * setup.interval_seconds;
@@ -64,12 +69,33 @@ pub fn replay(
                 cluster.scale(now, replicas, scaler.removes_idlest_first(), &mut |event| tally.count(event));
             }
             tally.observer.round(now, &cluster);
+            if tally.observer.has_seen_enough() {
+                break 'load;
+            }
         }
         cluster.submit(request, &mut |event| tally.count(event));
     }
     let pod_seconds = cluster.finish(workload.seconds(), &mut |event| tally.count(event));
     let attained = tally.within as f64 / workload.len() as f64;
     Ok(Score { replica_hours: pod_seconds / 3600.0, attained, scale_events })
+}
+
+/// The score if it meets the objective. A miss is quicker: the replay ends once it is certain.
+pub fn score_if_met(workload: &Workload, setup: &Setup, scaler: &mut impl Scaler) -> Result<Option<Score>> {
+    let mut allowed = MissesLeft(((1.0 - setup.goal.share) * workload.len() as f64).ceil() as i64);
+    Ok(Some(replay(workload, setup, scaler, &mut allowed)?).filter(|score| setup.goal.met_by(score)))
+}
+
+struct MissesLeft(i64);
+
+impl Observer for MissesLeft {
+    fn request(&mut self, _: &Event, within_objective: bool) {
+        self.0 -= i64::from(!within_objective);
+    }
+
+    fn has_seen_enough(&self) -> bool {
+        self.0 < 0
+    }
 }
 
 struct Tally<'a, O> {

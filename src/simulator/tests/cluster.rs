@@ -4,7 +4,7 @@ use super::super::baseline::{Schedule, cheapest_fixed, foresight};
 use super::super::cluster::Cluster;
 use super::super::demand::Demand;
 use super::super::engine::Event;
-use super::super::replay::{Observer, Scaler, replay};
+use super::super::replay::{Observer, Scaler, replay, score_if_met};
 use super::*;
 
 /// The replicas to ask for at each time.
@@ -67,6 +67,19 @@ fn every_request_is_accounted_for_under_overload_and_churn() {
         assert_eq!(events.len() as u64, workload.len());
         assert!(count(|event| matches!(event, Event::GaveUp { waited: Some(_), .. })) > 0);
         assert!(count(|event| matches!(event, Event::GaveUp { waited: None, .. })) > 0);
+    }
+}
+
+#[test]
+fn a_replay_that_may_end_early_gives_the_verdict_of_a_whole_one() {
+    // Each long prompt is late on any fleet. One in a hundred is exactly what 99% allows.
+    for (late, met) in [(0, true), (3, true), (4, false), (200, false)] {
+        let prompt = |index| if index < late { 50_000 } else { 10 };
+        let request = |index| Request { prompt: prompt(index), ..tiny(10.0 * f64::from(index)) };
+        let (workload, setup) = (Workload::of((0..300).map(request)), Setup::default());
+        let whole = replay(&workload, &setup, &mut Schedule::fixed(1), &mut ()).unwrap();
+        let early = score_if_met(&workload, &setup, &mut Schedule::fixed(1)).unwrap();
+        assert_eq!((setup.goal.met_by(&whole), early), (met, met.then_some(whole)), "{late} late");
     }
 }
 
