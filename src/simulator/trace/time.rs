@@ -72,6 +72,7 @@ pub struct Clock {
     /// The first number whose comma could have been either, and what it was taken for.
     comma_guess: Option<(String, bool)>,
     whole_minutes: bool,
+    last_date: LastDate,
     random: fastrand::Rng,
 }
 
@@ -84,6 +85,7 @@ impl Clock {
             comma_groups: None,
             comma_guess: None,
             whole_minutes: false,
+            last_date: LastDate::default(),
             random: fastrand::Rng::with_seed(0),
         }
     }
@@ -93,7 +95,7 @@ impl Clock {
         if !cell.contains(':') {
             return self.read_number(cell);
         }
-        let Stamp { days, mut seconds, period, whole_minute } = Stamp::parse(cell)?;
+        let Stamp { days, mut seconds, period, whole_minute } = Stamp::parse(cell, &mut self.last_date)?;
         if whole_minute {
             // Taken as written, a minute of traffic would arrive in one instant.
             self.whole_minutes = true;
@@ -184,13 +186,13 @@ struct Stamp {
 }
 
 impl Stamp {
-    fn parse(cell: &str) -> Option<Self> {
+    fn parse(cell: &str, last_date: &mut LastDate) -> Option<Self> {
         let before = &cell[..cell.find(':')?];
         let date = before.trim_end_matches(|c: char| c.is_ascii_digit());
         let rest = &cell[date.len()..];
         let (clock, suffix) = rest
             .split_at(rest.find(|c: char| !c.is_ascii_digit() && !":.,".contains(c)).unwrap_or(rest.len()));
-        let days = if date.is_empty() { None } else { Some(parse_date(date)?) };
+        let days = if date.is_empty() { None } else { Some(last_date.read(date)?) };
 
         let mut parts = clock.split(':').map(number::decimal);
         let (mut hours, minutes, seconds) = (parts.next()??, parts.next()??, parts.next());
@@ -228,6 +230,23 @@ fn parse_offset(zone: &str) -> Option<f64> {
     let (hours, minutes) = digits.split_once(':').or(digits.split_at_checked(2)).unwrap_or((digits, ""));
     let minutes: u8 = if minutes.is_empty() { 0 } else { minutes.parse().ok()? };
     Some(sign * (f64::from(hours.parse::<u8>().ok()?) * 3600.0 + f64::from(minutes) * 60.0))
+}
+
+/// Most rows have the date of the row before, and parsing it is the dearest part of a row.
+#[derive(Default)]
+struct LastDate {
+    text: String,
+    readings: Option<Readings>,
+}
+
+impl LastDate {
+    fn read(&mut self, text: &str) -> Option<Readings> {
+        if self.text != text {
+            text.clone_into(&mut self.text);
+            self.readings = parse_date(text);
+        }
+        self.readings
+    }
 }
 
 fn parse_date(text: &str) -> Option<Readings> {
