@@ -43,7 +43,7 @@ rbac:
   # Adds PodAutoscalers to the built-in view, edit and admin roles. Not in namespaced mode.
   aggregate: true
 
-# About twice what 1,000 pods were measured to need; docs/performance.md has the figures to scale from.
+# What 1,000 pods were measured to need, with room; docs/performance.md has the figures to scale from.
 # There is no CPU limit, because throttling would delay decisions.
 resources:
   requests:
