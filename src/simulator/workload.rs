@@ -59,7 +59,7 @@ impl Recorder {
         self.len += 1;
         ensure!(
             self.last - self.first <= MAX_SECONDS,
-            "the load spans more than 31 days; keep its start with --duration, or check --time-unit"
+            "the load spans more than 31 days; keep less with --duration, or check --time-unit"
         );
         check_size(self.len as f64)?;
         self.run.push(request);

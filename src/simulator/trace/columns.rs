@@ -80,6 +80,8 @@ pub struct Columns {
     pub model: Option<usize>,
     /// A column of the requests that each row stands for.
     pub count: Option<usize>,
+    /// A column that is true for the replies that a gateway gave from its own cache.
+    pub cache_hit: Option<usize>,
 }
 
 /// The place of the first of the `known` names that the header has. A dotted name is known by its last part too.
@@ -108,10 +110,10 @@ pub fn count(names: &[impl AsRef<str>]) -> Option<usize> {
 }
 
 impl Columns {
-    /// Of a row's time, prompt, output, model and count.
-    pub fn places(&self) -> [Option<usize>; 5] {
+    /// Of a row's time, prompt, output, model, count and cache hit.
+    pub fn places(&self) -> [Option<usize>; 6] {
         let [time, prompt, output] = self.indexes.map(Some);
-        [time, prompt, output, self.model, self.count]
+        [time, prompt, output, self.model, self.count, self.cache_hit]
     }
 
     /// `None` for a line that is no header, and an error for a header that is incomplete.
@@ -134,6 +136,7 @@ impl Columns {
                     empty_reply_is_failure: keys[output] == "responsetokens",
                     model: position(names, MODEL),
                     count: count(names),
+                    cache_hit: position(names, &["cachehit"]),
                 }));
             }
             (None, Some(_), Some(_)) => "timestamp",

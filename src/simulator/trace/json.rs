@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -45,7 +45,7 @@ fn text_of(raw: &RawValue) -> Cow<'_, str> {
 struct Objects<'a> {
     options: &'a Options,
     /// The key of each of a row's cells, once an object has shown them.
-    found: Option<([Option<String>; 5], Rows)>,
+    found: Option<([Option<String>; 6], Rows)>,
     /// The objects before that, and what the first of them lacked.
     strangers: (u64, Option<anyhow::Error>),
 }
@@ -55,15 +55,17 @@ impl Objects<'_> {
         let mut fields = Fields::new();
         let not_an_object = |error| anyhow!("not a JSON object ({error}); write one request a line");
         flatten(json, "", 0, &mut fields).map_err(not_an_object)?;
-        let Some(list) = fields.get("requests").copied().filter(|list| list.get().starts_with('[')) else {
+        // AIBrix's workloads have the requests of one moment in a list, and LiteLLM's API a page of them.
+        let list = ["requests", "Requests", "data"]
+            .into_iter()
+            .find(|key| fields.get(*key).is_some_and(|list| list.get().starts_with('[')));
+        let Some((key, list)) = list.and_then(|key| fields.remove_entry(key)) else {
             return self.push_fields(&fields, false);
         };
-        // AIBrix's workloads have the requests of one moment in a list.
-        fields.remove("requests");
         for request in serde_json::from_str::<Vec<&RawValue>>(list.get())? {
             let mut fields = fields.clone();
             flatten(request.get(), "", 0, &mut fields).map_err(not_an_object)?;
-            self.push_fields(&fields, true)?;
+            self.push_fields(&fields, key != "data")?;
         }
         Ok(())
     }
@@ -111,8 +113,13 @@ pub fn read_lines(mut text: impl BufRead, first_line: usize, options: &Options) 
         if !text::read_line(&mut text, &mut line).with_context(|| format!("line {number}"))? {
             break;
         }
-        if !line.trim_ascii().is_empty() {
-            objects.push(&String::from_utf8_lossy(&line)).with_context(|| format!("line {number}"))?;
+        match (line.trim_ascii().first(), &mut objects.found) {
+            (None, _) => {}
+            // A pod's log has Envoy's own messages too, which open with their time in brackets.
+            (Some(b'['), Some((_, rows))) if line.trim_ascii().get(1).is_some_and(u8::is_ascii_digit) => {
+                rows.not_requests += 1
+            }
+            _ => objects.push(&String::from_utf8_lossy(&line)).with_context(|| format!("line {number}"))?,
         }
     }
     objects.finish()
@@ -147,13 +154,31 @@ struct Benchmark {
     start_times: Option<Vec<f64>>,
     input_lens: Option<Vec<u32>>,
     output_lens: Option<Vec<u32>>,
+    data: Option<IgnoredAny>,
+}
+
+/// Whether a first line, or the start of one that is not `whole`, is for [`read_document`].
+pub fn opens_document(line: &str, whole: bool) -> bool {
+    line.trim() == "{"
+        || line.contains("\"input_lens\"")
+        || line.contains("\"num_prompts\"")
+        || (!whole && serde_json::from_str::<IgnoredAny>(line).is_err_and(|error| error.is_eof()))
 }
 
 /// One object that is no request, or that takes more than a line.
 pub fn read_document(text: impl Read, options: &Options) -> Result<Trace> {
-    let document = serde_json::from_reader(text)
+    let mut json = serde_json::Deserializer::from_reader(text);
+    let document = Benchmark::deserialize(&mut json)
         .map_err(|error| anyhow!("not a JSON object ({error}); write one request a line"))?;
-    let Benchmark { start_times: Some(times), input_lens: Some(prompts), output_lens: Some(outputs) } =
+    ensure!(
+        json.end().is_ok(),
+        "more follows the first JSON object; keep one run of a benchmark, or write one request a line"
+    );
+    ensure!(
+        document.data.is_none(),
+        "this is a reply of an API; for LiteLLM's, pass it through jq -c '.data[]', and give a range query's to --rates"
+    );
+    let Benchmark { start_times: Some(times), input_lens: Some(prompts), output_lens: Some(outputs), .. } =
         document
     else {
         bail!(
@@ -172,8 +197,15 @@ pub fn read_document(text: impl Read, options: &Options) -> Result<Trace> {
             // It may have no start time either.
             0 => rows.failed += 1,
             _ => rows.push(
-                &[time.to_string(), prompt.to_string(), output.to_string(), String::new(), String::new()]
-                    .map(Cow::Owned),
+                &[
+                    time.to_string(),
+                    prompt.to_string(),
+                    output.to_string(),
+                    String::new(),
+                    String::new(),
+                    String::new(),
+                ]
+                .map(Cow::Owned),
             )?,
         }
     }

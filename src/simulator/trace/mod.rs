@@ -17,7 +17,6 @@ mod tests;
 use std::io::{BufRead, Read};
 
 use anyhow::{Result, bail};
-use serde::de::IgnoredAny;
 
 use self::columns::Columns;
 pub use self::rates::Rates;
@@ -31,7 +30,7 @@ const HEADER_LINES: usize = 50;
 #[derive(Clone, Default)]
 pub struct Options {
     pub time_unit: Option<TimeUnit>,
-    /// Keep only this many seconds, counted from the first row.
+    /// Keep only this many seconds, counted from the first row, which in some logs is the newest.
     pub seconds: Option<f64>,
     /// Keep only this model's requests.
     pub model: Option<String>,
@@ -59,13 +58,9 @@ pub fn read(input: impl Read, options: Options) -> Result<Trace> {
         if opens(&["[{", "[]"]) || content.trim() == "[" {
             return json::read_array(line.chain(text), &options);
         } else if opens(&["{"]) {
-            let is_unfinished =
-                serde_json::from_str::<IgnoredAny>(content).is_err_and(|error| error.is_eof());
-            let is_document = content.trim() == "{"
-                || content.contains("\"input_lens\"")
-                || content.contains("\"num_prompts\"");
+            let is_document = json::opens_document(content, line.ends_with(b"\n"));
             let whole = line.chain(text);
-            return if is_document || (is_unfinished && !line.ends_with(b"\n")) {
+            return if is_document {
                 json::read_document(whole, &options)
             } else {
                 json::read_lines(whole, number, &options)

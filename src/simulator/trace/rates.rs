@@ -18,7 +18,11 @@ const MAX_POINTS: usize = 5_000_000;
 const MAX_JSON_BYTES: u64 = 256 << 20;
 
 /// What Grafana writes after a formatted value, and how many of it make one a second.
-const UNITS: [(&str, f64); 12] = [
+const UNITS: [(&str, f64); 16] = [
+    ("rd/s", 1.0),
+    ("rd/m", 60.0),
+    ("evt/s", 1.0),
+    ("evts/m", 60.0),
     ("req/s", 1.0),
     ("reqps", 1.0),
     ("rps", 1.0),
@@ -122,7 +126,7 @@ impl Rates {
             places.iter().try_for_each(|place| {
                 let cell = table::cell(record, *place);
                 // A unit says what the name does not.
-                self.are_counts &= !cell.contains('/');
+                self.are_counts &= !UNITS.iter().any(|(unit, _)| !unit.is_empty() && cell.ends_with(unit));
                 self.add(at, rate(&cell).with_context(|| format!("column {}", quote(&names[*place])))?)
             })
         })?;
@@ -187,6 +191,11 @@ fn rate(cell: &str) -> Result<Option<f64>> {
     if ["", "-", "null", "nan", "undefined", "no data"].iter().any(|gap| cell.eq_ignore_ascii_case(gap)) {
         return Ok(None);
     }
+    ensure!(
+        !number::comma_is_ambiguous(cell),
+        "{} may be a thousand times more or less; export with Formatted data off",
+        quote(cell)
+    );
     let read = |(unit, per): &(&str, f64)| {
         let rest = cell.strip_suffix(unit)?.trim_end();
         PREFIXES.iter().find_map(|(prefix, factor)| {
@@ -218,6 +227,7 @@ mod tests {
             "\u{feff}sep=,\r\n\"Time\",\"a\",\"b\"\r\n2026-01-05 10:00:00,2 req/s,500 mreq/s\r\n2026-01-05 10:01:00,1.20K req/s,\r\n",
             "Time;Value\n05.01.2026 10:01;1200\n05.01.2026 10:00;2,5\n",
             "Time,a\n1767607200000,150 rpm\n1767607260000,72 K req/m\n",
+            "Time,Requests\n0,150 rpm\n60,1.2K reqps\n",
             "minute,time,requests,prompt_tokens,output_tokens\n0,0,150,9,9\n1,60,72000,9,9\n",
             r#"{"status": "success", "data": {"resultType": "matrix", "result": [
                 {"metric": {}, "values": [[1767607200, "2"], [1767607260, "1200"]]},
@@ -243,6 +253,7 @@ mod tests {
             ("Time,a\n0,5\n", "needs two or more"),
             ("Time,a\n0,5\n60,3 ms\n", "line 3: column \"a\": \"3 ms\" is not a rate"),
             ("Time,a\n46027.5,5\n46028.5,5\n", "--time-unit days"),
+            ("Time,a\n0,5\n60,\"1,250\"\n", "Formatted data off"),
             ("Time,a\n0,5\n60,-1\n", "line 3"),
             ("time,prompt_tokens,output_tokens\n0,5,5\n", "give it to --trace"),
             (&format!("Time,a\n{counter}"), "as a counter's do"),

@@ -18,8 +18,8 @@ const MODELS: usize = 8;
 /// What logs hold for the tokens of a call that failed.
 const NO_VALUE: [&str; 3] = ["null", "none", "-"];
 
-/// One row's time, prompt, output, model and count of requests. The last two may be empty.
-pub type Cells<'a> = [Cow<'a, str>; 5];
+/// One row's time, prompt, output, model, count of requests and cache hit. The last three may be empty.
+pub type Cells<'a> = [Cow<'a, str>; 6];
 
 pub struct Rows {
     clock: Clock,
@@ -28,6 +28,8 @@ pub struct Rows {
     empty_reply_is_failure: bool,
     models: BTreeSet<String>,
     of_other_models: u64,
+    from_cache: u64,
+    pub not_requests: u64,
     pub failed: u64,
     pub without_output: u64,
 }
@@ -45,12 +47,14 @@ impl Rows {
             empty_reply_is_failure: columns.empty_reply_is_failure,
             models: BTreeSet::new(),
             of_other_models: 0,
+            from_cache: 0,
+            not_requests: 0,
             failed: 0,
             without_output: 0,
         })
     }
 
-    pub fn push(&mut self, [time, prompt, output, model, requests]: &Cells) -> Result<()> {
+    pub fn push(&mut self, [time, prompt, output, model, requests, cache_hit]: &Cells) -> Result<()> {
         ensure!(
             requests.is_empty() || number::count(requests) == Some(1),
             "this row counts {} requests, and a trace has a row for each; give a table of counts to --rates",
@@ -77,9 +81,11 @@ impl Rows {
         }
         if self.options.model.as_ref().is_some_and(|wanted| wanted != model) {
             self.of_other_models += 1;
+        } else if cache_hit.eq_ignore_ascii_case("true") {
+            self.from_cache += 1;
         } else if request.output == 0 && (self.empty_reply_is_failure || request.prompt == 0) {
             self.failed += 1;
-        } else if self.options.seconds.is_none_or(|seconds| at <= seconds) {
+        } else if self.options.seconds.is_none_or(|seconds| at.abs() <= seconds) {
             self.recorder.push(request)?;
         }
         Ok(())
@@ -99,9 +105,12 @@ impl Rows {
         );
         let workload = self.recorder.finish()?;
         let mut notes = self.clock.assumptions(last - first, workload.len())?;
-        for (rows, what) in
-            [(self.of_other_models, "for other models"), (self.failed, "of failed calls, with no tokens")]
-        {
+        for (rows, what) in [
+            (self.of_other_models, "for other models"),
+            (self.failed, "of failed calls, with no tokens"),
+            (self.from_cache, "that a gateway answered from its cache"),
+            (self.not_requests, "of plain text"),
+        ] {
             notes.extend((rows > 0).then(|| format!("Left out: {} {what}.", count(rows, "row"))));
         }
         if self.options.model.is_none() && self.models.len() > 1 {

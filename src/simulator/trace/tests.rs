@@ -191,6 +191,8 @@ fn each_tools_log_gives_the_same_requests_without_its_failed_calls() {
     };
     for text in [
         format!("[{}]", calls.join(",")),
+        format!(r#"{{"data": [{}], "total": 3}}"#, calls.join(",")),
+        [envoy(0, "10", "1"), "[2026-01-05 10:00:01.000][1][info] draining".into(), envoy(1, "null", "null"), envoy(2, "20", "2")].join("\n"),
         format!("[\n{}\n]\n", calls.join(",\n")),
         [envoy(0, "10", "1"), envoy(1, "null", "null"), envoy(2, "\"20\"", "2")].join("\n"),
         [r#"{"path": "/health"}"#.to_owned(), envoy(0, "10", "1"), envoy(2, "20", "2")].join("\n"),
@@ -205,6 +207,14 @@ fn each_tools_log_gives_the_same_requests_without_its_failed_calls() {
     let aibrix = r#"{"timestamp": 0, "requests": [{"prompt": "hi", "prompt_length": 10, "output_length": 1}]}
         {"timestamp": 2000, "requests": [{"prompt_length": 20, "output_length": null}, {"prompt_length": 5, "output_length": 5}]}"#;
     assert_eq!(read_with(aibrix, None).unwrap().0, [(0.0, 10, 1), (2.0, 20, 250), (2.0, 5, 5)]);
+}
+
+#[test]
+fn a_gateways_cache_hits_are_no_load_and_a_newest_first_log_can_be_cut() {
+    let log = "time,prompt_tokens,output_tokens,cache_hit\n90,1,1,False\n85,2,2,True\n80,3,3,\n0,4,4,None\n";
+    let cut = rows(log, Options { seconds: Some(30.0), ..Options::default() });
+    assert_eq!(cut.unwrap(), [(0.0, 3, 3), (10.0, 1, 1)]);
+    assert!(read_with(log, None).unwrap().1.contains("1 row that a gateway answered from its cache"));
 }
 
 #[test]
@@ -227,6 +237,8 @@ fn a_file_that_would_be_misread_is_refused() {
             "line 2: this row counts \"40\" requests",
         ),
         ("time,requests\n0,40\n".to_owned(), "give it to --rates"),
+        ("{\"input_lens\": []}\n".repeat(2), "keep one run"),
+        ("{\n\"data\": []}".to_owned(), "jq -c"),
         (format!("{header}1,5,5,\"a\n{}", rows(3)), "line 3: a quote opens here"),
         (format!("{header}1,5,5,\"a\n{}9,5,5,b\"\n", rows(3)), "line 3: a quote opens here"),
         (format!("{header}1,5,5,\"a\n{}", rows(200_000)), "line 3: a quote opens here"),
