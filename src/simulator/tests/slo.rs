@@ -31,7 +31,10 @@ fn it_learns_what_a_replica_can_serve_whichever_limit_binds() {
         let (setup, rate) =
             (Setup { engine, ..Setup::default() }, workload.len() as f64 / workload.seconds());
         let truth = rate / Demand::of(&workload, &setup).unwrap().mean_replicas;
-        let learnt = pursue(&workload, &setup, 4).1.sizing.unwrap().requests_per_second_per_replica.unwrap();
+        // A limit on the batch that is not stated shows only on a fleet that reaches it.
+        let initial = if limit == "the batch" { 3 } else { 4 };
+        let learnt =
+            pursue(&workload, &setup, initial).1.sizing.unwrap().requests_per_second_per_replica.unwrap();
         assert!((learnt / truth - 1.0).abs() < 0.12, "bound by {limit}: learnt {learnt}, truly {truth}");
     }
 }

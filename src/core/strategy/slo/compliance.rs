@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::intervals::{Interval, Timed};
 use crate::core::Objective;
 
-/// With none of the allowed misses spent, a day's worth of them is worth this share of the fleet.
+/// With none of the allowed misses spent, a day's worth of them is worth this share of the usual demand.
 /// With half of them spent, it is worth twice that.
-const PRICE: f64 = 0.06;
+const PRICE: f64 = 0.12;
 /// The share of the allowed misses that may be spent. The rest is for the last surprise of a day.
-const SPENDABLE: f64 = 0.9;
+const SPENDABLE: f64 = 0.7;
 /// The account runs over about a day, and may borrow from the next half hour.
 const ACCOUNT_SECONDS: f64 = 86_400.0;
 const CREDIT_SECONDS: f64 = 1800.0;
@@ -95,7 +95,7 @@ impl Compliance {
         self.unavoidable.0.iter().find(breaks).map(|timed| timed.late() / timed.count)
     }
 
-    /// What it would cost to miss every request, as a multiple of the fleet.
+    /// What it would cost to miss every request, as a multiple of the usual demand.
     pub fn price(&self, objective: &Objective) -> f64 {
         let Account { requests, late, seconds } = self.account;
         let allowed = SPENDABLE * objective.budget() * requests * (1.0 + CREDIT_SECONDS / seconds.max(1.0));

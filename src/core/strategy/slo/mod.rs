@@ -1,8 +1,8 @@
 //! SLO: the fleet that keeps a latency objective, with no target to choose.
 //!
 //! ```text
-//! samples -> intervals -> capacity: tokens priced in replica time -> demand -> forecast and its outcomes
-//!                      -> compliance: the price of a late request ----------------------> margin
+//! samples -> intervals -> capacity: tokens priced in replica time -> demand -> forecast, tried on imagined fleets
+//!                      -> compliance: the price of a late request --------------------------------> margin
 //!
 //! replicas = (demand expected one start-up time ahead + margin) / utilization + backlog
 //! ```
@@ -11,7 +11,7 @@ mod capacity;
 mod compliance;
 mod forecast;
 mod intervals;
-mod outcomes;
+mod trials;
 
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ pub const RECIPE: Recipe = Recipe {
 
 /// The share of the objective that a burst may spend in the fleet's queue. The rest is for reading
 /// the prompt, and for the luck of the balancer.
-const SLACK: f64 = 0.5;
+const SLACK: f64 = 0.35;
 /// The span over which the mix of requests, and the pods with a standing queue, are averaged.
 const MIX_SECONDS: f64 = 60.0;
 
@@ -97,7 +97,7 @@ impl Slo {
         let mut slo = Self {
             costs: learnt.costs.filter(|costs| sane(&costs.of(1.0, 0.0)) && sane(&costs.of(0.0, 1.0))),
             startup_seconds: learnt.startup_seconds.filter(sane),
-            forecast: Forecaster::resume(Some(learnt.margin).filter(sane).unwrap_or(0.0)),
+            forecast: Forecaster::resume(Some(learnt.margin).filter(sane)),
             observed_seconds: Some(learnt.observed_seconds).filter(sane).unwrap_or(0.0),
             ..Self::default()
         };
