@@ -10,6 +10,8 @@ spec:
   names:
     kind: PodAutoscaler
     plural: podautoscalers
+    shortNames:
+    - ipa
     singular: podautoscaler
   scope: Namespaced
   versions:
@@ -38,6 +40,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.gpus.held
+      name: GPUs
+      priority: 1
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -159,6 +165,26 @@ spec:
                         x-kubernetes-int-or-string: true
                     type: object
                 type: object
+              fallback:
+                description: >-
+                  The replicas to raise the workload to when every source has been blind for a
+                  while.
+                properties:
+                  after:
+                    description: How long every source must have had no value, such as 90s. Defaults to 1m.
+                    maxLength: 32
+                    minLength: 1
+                    type: string
+                  replicas:
+                    description: >-
+                      The fewest replicas while blind. It never lowers the workload, and maxReplicas
+                      still applies.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                required:
+                - replicas
+                type: object
               maxReplicas:
                 description: The most replicas.
                 format: int32
@@ -168,6 +194,10 @@ spec:
                 description: The metrics to scale on. The one that asks for the most replicas wins.
                 items:
                   properties:
+                    activationValue:
+                      description: A workload at zero wakes only while this source is above it.
+                      maxLength: 64
+                      type: string
                     aggregation:
                       description: How one pod's series combine. Defaults to what the name table says, else sum.
                       enum:
@@ -239,6 +269,15 @@ spec:
                         table for pods with an engine label. For prometheus, the query.
                       maxLength: 8192
                       minLength: 1
+                      type: string
+                    targetType:
+                      description: >-
+                        AverageValue, the default, takes the reading for the fleet's total. Value takes
+                        it for a latency or a ratio of the whole fleet, and asks for ready replicas x
+                        value / target.
+                      enum:
+                      - AverageValue
+                      - Value
                       type: string
                     targetValue:
                       description: "What one replica should carry, in quotes: a number or quantity such as \"60\", \"0.5\", \"500m\", \"2Gi\" or \"50%\"."
@@ -385,6 +424,23 @@ spec:
                 maximum: 3600.0
                 minimum: 1.0
                 type: integer
+              predictive:
+                description: >-
+                  AIBrix's field. It is accepted and not acted on; the SLO strategy has a
+                  forecast of its own.
+                properties:
+                  horizonSeconds:
+                    description: Accepted and not acted on.
+                    format: int64
+                    minimum: 1.0
+                    type: integer
+                  mode:
+                    description: Accepted and not acted on.
+                    enum:
+                    - Preview
+                    - Auto
+                    type: string
+                type: object
               removeIdlestFirst:
                 description: Before shrinking a Deployment, mark the least busy pods to go first.
                 type: boolean
@@ -440,6 +496,10 @@ spec:
                         type: string
                       minItems: 1
                       type: array
+                    endDate:
+                      description: The last day on which it opens.
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}$
+                      type: string
                     endTime:
                       description: When it closes, as HH:MM. At or before startTime, it closes on the next day.
                       pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
@@ -457,6 +517,10 @@ spec:
                       minLength: 1
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    startDate:
+                      description: The first day on which the window opens, as YYYY-MM-DD in its time zone.
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}$
+                      type: string
                     startTime:
                       description: When the window opens, as HH:MM.
                       pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
@@ -465,10 +529,13 @@ spec:
                       description: An IANA time zone, such as Europe/Paris. Defaults to UTC.
                       type: string
                   required:
-                  - endTime
                   - name
-                  - startTime
                   type: object
+                  x-kubernetes-validations:
+                  - message: give startTime and endTime; only a schedule with a date may leave both out
+                    rule: >-
+                      has(self.startTime) == has(self.endTime) && (has(self.startTime) ||
+                      has(self.startDate) || has(self.endDate))
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -783,6 +850,11 @@ spec:
                           - silent
                           - warming
                           type: object
+                        readyReplicas:
+                          description: Under targetType Value, the ready replicas that the value was multiplied by.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
                         target:
                           description: What one replica should carry.
                           format: double

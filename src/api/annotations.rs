@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::Findings;
-use crate::core::Settings;
+use crate::core::{Pin, Settings};
 use crate::text::{clip, nearest, parse_duration};
 
 const DOMAIN: &str = "autoscaling.aibrix.ai";
@@ -35,7 +37,17 @@ const PANIC_WINDOW: Keys = &["kpa.autoscaling.aibrix.ai/panic-window"];
 pub const SCALE_TO_ZERO: Keys = &["autoscaling.aibrix.ai/scale-to-zero"];
 const STORM_MODE: Keys = &["autoscaling.aibrix.ai/storm-service-mode"];
 
-const ALL: [Keys; 11] = [
+pub const PAUSED: Keys = &["autoscaling.aibrix.ai/paused", "autoscaling.keda.sh/paused"];
+pub const PINNED_REPLICAS: Keys =
+    &["autoscaling.aibrix.ai/pinned-replicas", "autoscaling.keda.sh/paused-replicas"];
+pub const PINNED_UNTIL: Keys = &["autoscaling.aibrix.ai/pinned-until"];
+/// More is a slip of the finger.
+const MOST_PINNED: u32 = 10_000;
+
+const ALL: [Keys; 14] = [
+    PAUSED,
+    PINNED_REPLICAS,
+    PINNED_UNTIL,
     UP_RATE,
     DOWN_RATE,
     UP_TOLERANCE,
@@ -54,6 +66,8 @@ pub struct Extras {
     pub panic_window: Option<Duration>,
     pub scale_to_zero: bool,
     pub storm_replica_mode: bool,
+    pub paused: bool,
+    pub pin: Option<Pin>,
 }
 
 pub fn field(key: &str) -> String {
@@ -97,7 +111,13 @@ pub fn apply(
     settings.down.cooldown = reader.get(DOWN_COOLDOWN, cooldown).unwrap_or(settings.down.cooldown);
     settings.panic_threshold = reader.get(PANIC_THRESHOLD, factor).unwrap_or(settings.panic_threshold);
     settings.window = reader.get(window_keys, window).unwrap_or(settings.window);
+    let until = reader.get(PINNED_UNTIL, instant);
+    if until.is_some() && !PINNED_REPLICAS.iter().any(|key| annotations.contains_key(*key)) {
+        reader.findings.warn(field(PINNED_UNTIL[0]), format!("has no effect without {}", PINNED_REPLICAS[0]));
+    }
     Extras {
+        paused: reader.get(PAUSED, boolean).unwrap_or(false),
+        pin: reader.get(PINNED_REPLICAS, pinned_replicas).map(|replicas| Pin { replicas, until }),
         panic_window: reader.get(PANIC_WINDOW, window),
         scale_to_zero: reader.get(SCALE_TO_ZERO, boolean).unwrap_or(false),
         storm_replica_mode: reader
@@ -133,6 +153,18 @@ pub fn warn_of_labels(labels: &BTreeMap<String, String>, findings: &mut Findings
     }
 }
 
+pub fn pinned_replicas(text: &str) -> Result<u32, String> {
+    let replicas = text.parse().ok().filter(|replicas| *replicas <= MOST_PINNED);
+    replicas
+        .ok_or_else(|| format!("`{}` is not a number of replicas; write 0 to {MOST_PINNED}", clip(text, 40)))
+}
+
+fn instant(text: &str) -> Result<Timestamp, String> {
+    text.parse().map_err(|_| {
+        format!("`{}` is not an RFC 3339 time; write one like 2027-01-05T18:00:00Z", clip(text, 40))
+    })
+}
+
 fn factor(text: &str) -> Result<f64, String> {
     let value = text.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 1.0);
     value.ok_or_else(|| format!("`{}` is not a factor of 1 or more; write one like 2 or 1.5", clip(text, 40)))
@@ -147,7 +179,7 @@ pub fn tolerance(text: &str) -> Result<f64, String> {
     share.ok_or_else(|| format!("`{}` is not a share from 0 to 1; write 0.1 for 10%", clip(text, 40)))
 }
 
-fn span(text: &str, least: u64, most: u64) -> Result<Duration, String> {
+pub fn span(text: &str, least: u64, most: u64) -> Result<Duration, String> {
     let span = parse_duration(text)?;
     let range = Duration::from_secs(least)..=Duration::from_secs(most);
     range

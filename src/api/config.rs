@@ -11,12 +11,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::spec::Spec;
-use super::{Findings, Source, SourceKind, annotations, behavior, objective, schedule};
-use crate::core::{Kind, Limits, Objective, Policy, Schedule, Settings};
+use super::{Findings, Source, annotations, behavior, controls, objective};
+use crate::core::{Kind, Limits, Objective, Policy, Settings};
 use crate::metrics::Table;
 use crate::text::{clip, duration};
 
 const MAX_SOURCES: usize = 16;
+const USUAL_KINDS: [&str; 6] =
+    ["Deployment", "StatefulSet", "ReplicaSet", "LeaderWorkerSet", "RayClusterFleet", "StormService"];
 
 /// The parts of a resource's metadata that bear on its meaning.
 #[derive(Clone, Debug, Default, Hash)]
@@ -68,6 +70,17 @@ pub struct TargetRef {
 }
 
 impl TargetRef {
+    /// As it is meant for a StormService whose `spec.mode`, if it has one, overrides the annotation.
+    pub fn under(&self, replica_mode: Option<bool>) -> Self {
+        let scales_role = replica_mode.map_or(self.scales_role, |whole| self.role.is_some() && !whole);
+        Self { scales_role, ..self.clone() }
+    }
+
+    /// The same for two references to the same replicas.
+    pub fn replicas(&self) -> (&str, &str, &str, Option<&str>) {
+        (&self.group, &self.kind, &self.name, self.scaled_role())
+    }
+
     /// The role whose replicas are set.
     pub fn scaled_role(&self) -> Option<&str> {
         self.role.as_deref().filter(|_| self.scales_role)
@@ -111,9 +124,12 @@ impl Config {
         } else {
             sources(spec, settings.strategy, findings)
         };
-        let limits = limits(spec, &sources, extras.scale_to_zero, findings);
+        let limits = controls::limits(spec, &sources, &extras, findings);
         let target = target(metadata.namespace.as_deref(), spec, extras.storm_replica_mode, findings);
 
+        if spec.predictive.is_some() {
+            findings.warn("spec.predictive", "is accepted and not acted on; to order ahead of the load, use scalingStrategy SLO or a schedule");
+        }
         let remove_idlest_first = spec.remove_idlest_first.unwrap_or(false);
         if remove_idlest_first && !matches!(spec.scale_target_ref.kind.as_str(), "Deployment" | "ReplicaSet")
         {
@@ -173,40 +189,6 @@ fn sources(spec: &Spec, strategy: Kind, findings: &mut Findings) -> Vec<Source> 
     specs.iter().take(MAX_SOURCES).enumerate().filter_map(parse).collect()
 }
 
-fn limits(spec: &Spec, sources: &[Source], scale_to_zero: bool, findings: &mut Findings) -> Option<Limits> {
-    let min = findings.within("spec.minReplicas", spec.min_replicas.unwrap_or(1), 0..=u32::MAX);
-    let max = findings.within("spec.maxReplicas", spec.max_replicas, 1..=u32::MAX);
-    let (min, max) = (min?, max?);
-    if min > max {
-        findings.error(
-            "spec.minReplicas",
-            format!("{min} is above maxReplicas {max}; lower it, or raise maxReplicas"),
-        );
-    }
-    let mut schedules: Vec<Schedule> = Vec::new();
-    for (index, schedule) in spec.schedules.iter().flatten().enumerate() {
-        let at = format!("spec.schedules[{index}]");
-        if schedules.iter().any(|earlier| *earlier.name == schedule.name) {
-            findings.error(format!("{at}.name"), "is used twice; give each schedule its own name");
-        }
-        schedules.extend(schedule::parse(&at, schedule, (min, max), findings));
-    }
-
-    // A schedule wakes a workload when its window opens, or when it closes and `min` is back in force.
-    let schedule_wakes = schedules.iter().any(|schedule| schedule.min.max(min) > 0);
-    let may_reach_zero = scale_to_zero
-        || schedule_wakes
-        || sources.iter().map(|source| &source.kind).any(SourceKind::is_fleet_total);
-    if min == 0 && !may_reach_zero && !sources.is_empty() {
-        let message = "0 acts as 1, as nothing could wake the workload; add a fleet-total source, a schedule or the scale-to-zero annotation";
-        findings.warn("spec.minReplicas", message);
-    } else if min > 0 && scale_to_zero {
-        findings
-            .warn(annotations::field(annotations::SCALE_TO_ZERO[0]), "has no effect until minReplicas is 0");
-    }
-    Some(Limits { min, max, schedules, may_reach_zero })
-}
-
 fn target(namespace: Option<&str>, spec: &Spec, replica_mode: bool, findings: &mut Findings) -> TargetRef {
     let target = &spec.scale_target_ref;
     let api_version = target.api_version.as_deref().filter(|text| !text.is_empty()).unwrap_or("apps/v1");
@@ -220,6 +202,14 @@ fn target(namespace: Option<&str>, spec: &Spec, replica_mode: bool, findings: &m
         findings.error(
             "spec.scaleTargetRef.kind",
             format!("`{}` is not a kind; write one like Deployment", clip(&target.kind, 80)),
+        );
+    }
+    if let Some(kind) =
+        USUAL_KINDS.iter().find(|kind| kind.eq_ignore_ascii_case(&target.kind) && **kind != target.kind)
+    {
+        findings.warn_gravely(
+            "spec.scaleTargetRef.kind",
+            format!("`{}` is in the wrong letter case; write {kind}", target.kind),
         );
     }
     findings.take("spec.scaleTargetRef.name", object_name(&target.name));

@@ -3,13 +3,16 @@
 mod annotations;
 mod behavior;
 mod config;
+mod controls;
 mod crd;
 pub mod manifest;
 mod objective;
+pub mod promql;
 mod quantity;
 mod schedule;
 mod schema_check;
 mod source;
+mod source_spec;
 mod spec;
 pub mod status;
 mod strategy;
@@ -18,17 +21,22 @@ mod tests;
 
 use std::fmt;
 
+pub use annotations::{PAUSED, PINNED_REPLICAS, PINNED_UNTIL, pinned_replicas};
 pub use config::{Config, Metadata, TargetRef, object_name};
 pub use crd::crd_yaml;
 pub use quantity::{WrittenTarget, parse_quantity};
 pub use source::{Access, PodEndpoint, Port, ResourceUnit, Source, SourceKind};
-pub use spec::{PodAutoscaler, SecretKey};
+pub use source_spec::SecretKey;
+pub use spec::PodAutoscaler;
 
 /// Something wrong with one field.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Problem {
     pub field: String,
     pub message: String,
+    /// A warning that `check` takes for an error.
+    #[serde(skip)]
+    pub is_grave: bool,
 }
 
 impl fmt::Display for Problem {
@@ -46,11 +54,17 @@ pub struct Findings {
 
 impl Findings {
     pub fn error(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        self.errors.push(Problem { field: field.into(), message: message.into() });
+        self.errors.push(Problem { field: field.into(), message: message.into(), is_grave: true });
     }
 
     pub fn warn(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        self.warnings.push(Problem { field: field.into(), message: message.into() });
+        self.warnings.push(Problem { field: field.into(), message: message.into(), is_grave: false });
+    }
+
+    /// Something that cannot work as meant. The controller must go on running what earlier releases
+    /// ran, so it only warns.
+    pub fn warn_gravely(&mut self, field: impl Into<String>, message: impl Into<String>) {
+        self.warnings.push(Problem { field: field.into(), message: message.into(), is_grave: true });
     }
 
     /// The value, or nothing after noting why not.

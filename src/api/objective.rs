@@ -6,7 +6,8 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::KubeSchema;
 use serde::{Deserialize, Serialize};
 
-use super::spec::{MetricSource, Protocol, SecretKey, SourceType, Spec, Tls};
+use super::source_spec::{MetricSource, Protocol, SecretKey, SourceType, Tls};
+use super::spec::Spec;
 use super::{Findings, Source, WrittenTarget};
 use crate::core::{Kind, Need, Objective};
 use crate::text::{clip, number, parse_duration};
@@ -119,6 +120,8 @@ fn sources(
         protocol_type,
         port,
         path,
+        target_type: None,
+        activation_value: None,
         endpoint: None,
         match_labels: None,
         aggregation: None,

@@ -1,6 +1,6 @@
 //! One entry of `schedules`, validated.
 
-use jiff::civil::{Time, Weekday};
+use jiff::civil::{Date, Time, Weekday};
 use jiff::tz::TimeZone;
 
 use super::{Findings, object_name, spec};
@@ -40,14 +40,28 @@ pub fn parse(at: &str, spec: &spec::Schedule, base: (u32, u32), findings: &mut F
         format!("{at}.daysOfWeek"),
         spec.days_of_week.iter().flatten().map(|day| weekday(day)).collect(),
     );
-    let start = findings.take(format!("{at}.startTime"), time_of_day(&spec.start_time));
-    let end = findings.take(format!("{at}.endTime"), time_of_day(&spec.end_time));
+    let [first, last] = [("startDate", &spec.start_date), ("endDate", &spec.end_date)]
+        .map(|(field, text)| findings.take(format!("{at}.{field}"), date(text.as_ref()?)));
+    let dates = first.unwrap_or(Date::MIN)..=last.unwrap_or(Date::MAX);
+    if dates.is_empty() {
+        findings.error(format!("{at}.endDate"), "is before startDate; swap them");
+    }
+    let whole_days = spec.start_time.is_none() && spec.end_time.is_none() && first.or(last).is_some();
+    let [start, end] = [("startTime", &spec.start_time), ("endTime", &spec.end_time)].map(|(field, text)| {
+        let time = match text {
+            Some(text) => time_of_day(text),
+            None if whole_days => Ok(Time::MIN),
+            None => Err("is required; only a schedule with a date may leave both times out".into()),
+        };
+        findings.take(format!("{at}.{field}"), time)
+    });
     Some(Schedule {
         name: spec.name.as_str().into(),
         min: min?,
         max: max?,
         zone: zone?,
         days: days?,
+        dates,
         start: start?,
         end: end?,
     })
@@ -63,6 +77,11 @@ fn weekday(text: &str) -> Result<Weekday, String> {
             clip(text, 40)
         )
     })
+}
+
+fn date(text: &str) -> Result<Date, String> {
+    let date = Date::strptime("%Y-%m-%d", text).ok().filter(|_| text.len() == 10);
+    date.ok_or_else(|| format!("`{}` is not a date; write YYYY-MM-DD, such as 2027-11-26", clip(text, 40)))
 }
 
 fn time_of_day(text: &str) -> Result<Time, String> {

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use url::Url;
 
-use super::spec::{MetricSource, Protocol, SourceType};
-use super::{Findings, SecretKey, WrittenTarget, object_name};
+use super::source_spec::{MetricSource, Protocol, SourceType, TargetType};
+use super::{Findings, SecretKey, WrittenTarget, object_name, parse_quantity, promql};
 use crate::core::{Kind, Signal};
 use crate::metrics::{Lookup, Query, Table, orca::Report};
 use crate::text::{clip, number};
@@ -16,6 +16,9 @@ pub struct Source {
     pub kind: SourceKind,
     pub query: Query,
     pub target: WrittenTarget,
+    /// A fleet-wide latency or ratio, and no total.
+    pub is_level: bool,
+    pub activation: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -120,15 +123,46 @@ impl Source {
         if matches!(kind, SourceKind::Custom | SourceKind::External) {
             findings.take(field("matchLabels"), check_selector(&query));
         }
-        Some(Self { kind, query, target: target? })
+        let activation = spec.activation_value.as_deref().map(activation);
+        let activation = activation.and_then(|value| findings.take(field("activationValue"), value));
+        if activation.is_some() && !kind.is_fleet_total() {
+            findings.warn(
+                field("activationValue"),
+                "has no effect on a source that is read per pod, which is blind at zero",
+            );
+        }
+        if let Some(what) =
+            promql::level(&query.name).filter(|_| kind.is_fleet_total() && spec.target_type.is_none())
+        {
+            findings.warn_gravely(field("targetType"), format!(
+                "targetMetric looks like {what}, but is taken for the fleet's total, so the fleet would be value / target \
+                 whatever its size; write targetType: Value, or AverageValue if it is a total"
+            ));
+        }
+        // The pods' mean times their number is their total, so for them the two types are one.
+        let is_level = spec.target_type == Some(TargetType::Value) && kind.is_fleet_total();
+        Some(Self { kind, query, target: target?, is_level, activation })
     }
 
     /// The source as the core sees it.
     pub fn signal(&self, table: &Table) -> Signal {
         let ratio = Lookup::new(table, &Query::named(Report::bare(&self.query.name)), None).ratio;
         let origin = BuildHasherDefault::<DefaultHasher>::default().hash_one((&self.kind, &self.query));
-        Signal { name: clip(&self.query.name, 120), target: self.target.meaning(ratio), origin }
+        Signal {
+            name: clip(&self.query.name, 120),
+            target: self.target.meaning(ratio),
+            origin,
+            is_level: self.is_level,
+            activation: self.activation,
+        }
     }
+}
+
+fn activation(text: &str) -> Result<f64, String> {
+    let value = parse_quantity(text.trim()).filter(|value| *value >= 0.0);
+    value.ok_or_else(|| {
+        format!("`{}` is not a number of zero or more; write one like 5 or 0.5", clip(text, 40))
+    })
 }
 
 fn check_name(kind: &SourceKind, name: &str) -> Result<(), String> {

@@ -1,16 +1,14 @@
 //! The spec as users write it. The doc comments here are what `kubectl explain` prints.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::objective::ObjectiveSpec;
+use super::source_spec::MetricSource;
 use super::status::Status;
 use crate::core::Kind;
-use crate::metrics::{Aggregation, Statistic};
 
 /// What to scale, on which metrics, and within which bounds.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, KubeSchema)]
@@ -19,6 +17,7 @@ use crate::metrics::{Aggregation, Statistic};
     version = "v1alpha1",
     kind = "PodAutoscaler",
     namespaced,
+    shortname = "ipa",
     status = "Status"
 )]
 #[kube(doc = "Sets a workload's replicas from the metrics of its inference servers.")]
@@ -34,6 +33,7 @@ use crate::metrics::{Aggregation, Statistic};
 #[kube(
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
 )]
+#[kube(printcolumn = r#"{"name":"GPUs","type":"integer","jsonPath":".status.gpus.held","priority":1}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[x_kube(validation = Rule::new("!has(self.minReplicas) || self.minReplicas <= self.maxReplicas")
     .message("minReplicas must not be above maxReplicas").field_path(".minReplicas"))]
@@ -77,6 +77,36 @@ pub struct Spec {
     pub behavior: Option<Behavior>,
     /// Before shrinking a Deployment, mark the least busy pods to go first.
     pub remove_idlest_first: Option<bool>,
+    /// The replicas to raise the workload to when every source has been blind for a while.
+    pub fallback: Option<Fallback>,
+    /// AIBrix's field. It is accepted and not acted on; the SLO strategy has a forecast of its own.
+    pub predictive: Option<Predictive>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Fallback {
+    /// The fewest replicas while blind. It never lowers the workload, and maxReplicas still applies.
+    #[schemars(range(min = 1))]
+    pub replicas: i32,
+    /// How long every source must have had no value, such as 90s. Defaults to 1m.
+    #[schemars(length(min = 1, max = 32))]
+    pub after: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Predictive {
+    /// Accepted and not acted on.
+    pub mode: Option<PredictiveMode>,
+    /// Accepted and not acted on.
+    #[schemars(range(min = 1))]
+    pub horizon_seconds: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub enum PredictiveMode {
+    Preview,
+    Auto,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -107,85 +137,8 @@ pub struct SubTargetSelector {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
-#[x_kube(validation = Rule::new("!(self.metricSourceType in ['domain', 'prometheus']) || has(self.endpoint)")
-    .message("endpoint is required for a domain or prometheus source").field_path(".endpoint"))]
-#[serde(rename_all = "camelCase")]
-pub struct MetricSource {
-    /// pod: each pod's metrics page. orca: each pod's load report header. resource, custom: the
-    /// Kubernetes metrics APIs, per pod. external: external.metrics.k8s.io, or the page at endpoint.
-    /// domain: the page at endpoint. prometheus: an instant query at endpoint.
-    pub metric_source_type: SourceType,
-    /// The metric's name, exactly as it is exposed, or a logical name from the name table for pods
-    /// with an engine label. For prometheus, the query.
-    #[schemars(length(min = 1, max = 8192))]
-    pub target_metric: String,
-    /// What one replica should carry, in quotes: a number or quantity such as "60", "0.5", "500m",
-    /// "2Gi" or "50%".
-    #[schemars(length(max = 64))]
-    #[x_kube(validation = Rule::new(r"self.matches('^ *[+]?(0*[1-9][0-9]*[.]?[0-9]*|0*[.][0-9]*[1-9][0-9]*)([eE][-+]?[0-9]+|[numkMGTPE]|[KMGTPE]i| ?%)? *$')")
-        .message("targetValue must be a number above zero, such as 60, 0.5, 500m, 2Gi or 50%"))]
-    pub target_value: String,
-    /// Defaults to http.
-    pub protocol_type: Option<Protocol>,
-    /// A port number, or the name of a container port. Defaults to the pod's port named metrics,
-    /// else its only port.
-    pub port: Option<IntOrString>,
-    /// Defaults to /metrics; to /v1/completions for orca; to /api/v1/query for prometheus.
-    pub path: Option<String>,
-    /// A host:port or a URL, for external, domain and prometheus sources.
-    pub endpoint: Option<String>,
-    /// Read only the series with these labels.
-    pub match_labels: Option<BTreeMap<String, String>>,
-    /// How one pod's series combine. Defaults to what the name table says, else sum.
-    pub aggregation: Option<Aggregation>,
-    /// The figure to take from a histogram's recent requests. Defaults to mean.
-    pub statistic: Option<Statistic>,
-    /// How to check the server's certificate under https.
-    pub tls: Option<Tls>,
-    /// A token to send as a bearer, for a server started with an API key.
-    pub bearer_token_secret_ref: Option<SecretKey>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SourceType {
-    Pod,
-    Resource,
-    Custom,
-    External,
-    Domain,
-    Prometheus,
-    Orca,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Http,
-    Https,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Tls {
-    /// The certificate authorities to trust, as PEM. Without any, an endpoint is checked against the
-    /// system's and a pod is not checked.
-    pub ca: Option<String>,
-    /// As ca, from a Secret.
-    pub ca_secret_ref: Option<SecretKey>,
-    /// Accept any certificate from an endpoint.
-    pub insecure_skip_verify: Option<bool>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct SecretKey {
-    /// The name of a Secret in this namespace.
-    pub name: String,
-    /// The key in that Secret.
-    pub key: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[x_kube(validation = Rule::new("has(self.startTime) == has(self.endTime) && (has(self.startTime) || has(self.startDate) || has(self.endDate))")
+    .message("give startTime and endTime; only a schedule with a date may leave both out"))]
 #[serde(rename_all = "camelCase")]
 pub struct Schedule {
     /// Names the schedule in the status.
@@ -193,10 +146,16 @@ pub struct Schedule {
     pub name: String,
     /// When the window opens, as HH:MM.
     #[schemars(regex(pattern = "^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
-    pub start_time: String,
+    pub start_time: Option<String>,
     /// When it closes, as HH:MM. At or before startTime, it closes on the next day.
     #[schemars(regex(pattern = "^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
-    pub end_time: String,
+    pub end_time: Option<String>,
+    /// The first day on which the window opens, as YYYY-MM-DD in its time zone.
+    #[schemars(regex(pattern = "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"))]
+    pub start_date: Option<String>,
+    /// The last day on which it opens.
+    #[schemars(regex(pattern = "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"))]
+    pub end_date: Option<String>,
     /// An IANA time zone, such as Europe/Paris. Defaults to UTC.
     pub timezone: Option<String>,
     /// The days on which the window opens, Mon to Sun. Defaults to every day.

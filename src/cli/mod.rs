@@ -3,6 +3,7 @@
 mod access;
 mod check;
 mod compare;
+mod convert;
 mod explain;
 mod live;
 mod load;
@@ -39,6 +40,7 @@ enum Command {
     Run(run::Args),
     Explain(explain::Args),
     Check(check::Args),
+    Convert(convert::Args),
     Metrics(metrics::Args),
     Profile(profile::Args),
     Compare(compare::Args),
@@ -109,6 +111,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => block_on(run::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
         Command::Check(args) => block_on(check::run(args)),
+        Command::Convert(args) => convert::run(args),
         Command::Metrics(args) => block_on(metrics::run(args)),
         Command::Profile(args) => block_on(profile::run(args)),
         Command::Compare(args) => compare::run(args),

@@ -6,7 +6,7 @@ use super::brakes::{Changes, Cooldowns, apply_bounds};
 use super::decision::Trail;
 use super::evidence::Dossier;
 use super::strategy::{Round, Strategy};
-use super::{Basis, Checkpoint, Load, Policy, Proposal, Reason, Snapshot, Zero};
+use super::{Basis, Checkpoint, Hold, Load, Policy, Proposal, Reason, Snapshot, Zero};
 
 /// After a longer gap between rounds the cooldown has holes, so it starts again.
 const LONGEST_GAP: Duration = Duration::from_secs(30);
@@ -28,6 +28,8 @@ struct Run {
     strategy: Box<dyn Strategy>,
     /// What each part of the strategy last asked for, while it could see.
     answers: Vec<Option<u32>>,
+    /// Since when no signal has had a value.
+    blind_since: Option<Duration>,
     cooldowns: Cooldowns,
     changes: Changes,
     /// The last round's time, with the replicas that it found and those that it proposed.
@@ -72,7 +74,8 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
     state.lasting.zero =
         ours.and_then(|zero| workload.revision.map_or(Some(zero), |revision| zero.still_at(revision)));
     state.awake &= workload.replicas > 0;
-    if workload.replicas == 0 && policy.limits.min > 0 && state.lasting.zero.is_none() {
+    let pinned_up = matches!(bounds.hold, Some(Hold::Pinned(pin)) if pin.replicas > 0);
+    if workload.replicas == 0 && policy.limits.min > 0 && state.lasting.zero.is_none() && !pinned_up {
         state.end_run();
         let loads = Dossier::new(&policy.signals, &[], &snapshot.pods).weigh(&policy.signals, snapshot);
         return Proposal { current: 0, desired: 0, bounds, loads, basis: None, steps: Vec::new() };
@@ -90,6 +93,11 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
     let mut steps = Vec::new();
     let mut trail = Trail { replicas: basis.answers().flatten().max().unwrap_or(current), steps: &mut steps };
     let mut recommended = run.hear(&basis, current, &mut trail);
+    if current == 0 {
+        sleep_below_activation(policy, &loads, &basis, &mut trail);
+    }
+    let fallback = run.fallback(policy, &loads, &basis, snapshot.now);
+    recommended = recommended.max(fallback);
     if current > 0 && !state.awake {
         // The cooldown hears this too, so the pod gets that long to serve once it is up.
         trail.at_least(1, Reason::WakingUp);
@@ -99,6 +107,7 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
     let serving = loads.iter().map(|load| load.serving).max().unwrap_or(current);
     run.cooldowns.apply(&policy.settings, snapshot.now, current, serving, recommended, &mut trail);
     run.changes.apply(&policy.settings, snapshot.now, current, &mut trail);
+    trail.at_least(fallback, Reason::Fallback);
     apply_bounds(&bounds, policy.limits.may_reach_zero, current, &mut trail);
 
     let desired = trail.replicas;
@@ -108,6 +117,19 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
         state.lasting.zero = Some(Zero::default());
     }
     Proposal { current, desired, bounds, loads, basis: Some(basis), steps }
+}
+
+/// Leaves the largest answer of the signals that may wake the workload.
+fn sleep_below_activation(policy: &Policy, loads: &[Load], basis: &Basis, trail: &mut Trail) {
+    let sleeps = |place: &usize| {
+        let activation = policy.signals.get(*place).and_then(|signal| signal.activation);
+        activation.is_some_and(|least| loads[*place].measured.is_some_and(|value| value <= least))
+    };
+    if let Some(place) = (0..loads.len()).find(sleeps) {
+        let waking =
+            basis.answers().enumerate().filter(|(place, _)| !sleeps(place)).filter_map(|(_, answer)| answer);
+        trail.apply(waking.max().unwrap_or(0), Reason::BelowActivation(place));
+    }
 }
 
 /// Whatever a window's mean says, what cannot be seen in this round is not given up in it.
@@ -132,6 +154,7 @@ impl Run {
             dossier: Dossier::new(&policy.signals, &lasting.percent, &snapshot.pods),
             strategy: (policy.settings.strategy.start)(&lasting.learnt),
             answers: Vec::new(),
+            blind_since: None,
             cooldowns: Cooldowns::new(),
             changes: Changes::default(),
             last: (snapshot.now, 0, 0),
@@ -150,6 +173,20 @@ impl Run {
         if from != to && current == to {
             self.changes.record(&self.policy.settings, at, from, to);
         }
+    }
+
+    /// The replicas that the fallback asks for, if any. Pods that are absent or still starting have
+    /// nothing to say, and are not blind.
+    fn fallback(&mut self, policy: &Policy, loads: &[Load], basis: &Basis, now: Duration) -> u32 {
+        let should_answer = loads.iter().any(|load| load.census.is_none_or(|census| census.serving() > 0));
+        let is_blind = should_answer && basis.answers().all(|answer| answer.is_none());
+        self.blind_since = self.blind_since.or(Some(now)).filter(|_| is_blind);
+        let due = policy
+            .limits
+            .fallback
+            .zip(self.blind_since)
+            .filter(|(fallback, since)| *since + fallback.after <= now);
+        due.map_or(0, |(fallback, _)| fallback.replicas)
     }
 
     /// Lets no blind part be outvoted downwards, and gives what the cooldowns should hear.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::decision::Trail;
 use super::window::Extreme;
-use super::{Bounds, Change, Direction, RatePolicy, Reason, Select, Settings, Way, ceil, floor};
+use super::{Bounds, Change, Direction, Hold, RatePolicy, Reason, Select, Settings, Way, ceil, floor};
 
 #[derive(Clone, Debug)]
 pub struct Cooldowns {
@@ -119,4 +119,9 @@ pub fn apply_bounds(bounds: &Bounds, may_reach_zero: bool, current: u32, trail: 
         trail.at_least(1, Reason::NothingWakes);
     }
     trail.apply(trail.replicas.min(bounds.max), Reason::MaxReplicas);
+    match bounds.hold {
+        Some(hold @ Hold::Paused) => trail.apply(current, Reason::Held(hold)),
+        Some(hold @ Hold::Pinned(pin)) => trail.apply(pin.replicas, Reason::Held(hold)),
+        None => {}
+    }
 }

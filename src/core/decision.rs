@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Bounds, Census, Load, RatePolicy, Settings, ceil};
+use super::{Bounds, Census, Hold, Load, RatePolicy, Settings, ceil};
 
 #[derive(Clone, Debug)]
 pub struct Proposal {
@@ -102,6 +102,9 @@ pub enum Reason {
     MaxReplicas,
     NothingWakes,
     FirstSamples,
+    BelowActivation(usize),
+    Fallback,
+    Held(Hold),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

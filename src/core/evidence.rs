@@ -47,6 +47,8 @@ pub struct Load {
     pub pods: Vec<Evidence>,
     /// The replicas that are past their start.
     pub serving: u32,
+    /// For a latency or a ratio, the replicas that it was multiplied by.
+    pub times: Option<u32>,
     /// A sample above what is counted here is waiting to be borne out.
     pub unconfirmed: bool,
     /// The source said that it may have left something out.
@@ -183,14 +185,33 @@ impl Dossier {
             }
             Readings::Total(reading) => {
                 let (target, replicas) = (signal.target.value(false), f64::from(snapshot.workload.replicas));
-                let verdict =
-                    track.screen.total(snapshot.now, target * replicas.max(1.0), *reading, &mut track.total);
+                let workload = &snapshot.workload;
+                let ready = if workload.hides_pods {
+                    workload.replicas
+                } else {
+                    serving(&snapshot.pods).min(workload.replicas)
+                };
+                let total = |sample: Sample| match ready {
+                    _ if !signal.is_level => sample,
+                    // It says nothing of replicas of which none serves yet, so they stay.
+                    0 if sample.value >= 0.0 => {
+                        Sample { value: sample.value.max(target * replicas), ..sample }
+                    }
+                    _ => Sample { value: sample.value * f64::from(ready.max(1)), ..sample },
+                };
+                let verdict = track.screen.total(
+                    snapshot.now,
+                    target * replicas.max(1.0),
+                    reading.map(total),
+                    &mut track.total,
+                );
                 // A part of the load that is too small to add a replica says nothing at all.
                 let sample = verdict.reading.ok().filter(|one| !one.partial || one.value > target * replicas);
                 Load {
                     target,
                     measured: sample.map(|sample| sample.value),
                     serving: serving(&snapshot.pods),
+                    times: Some(ready).filter(|ready| signal.is_level && *ready > 0),
                     unconfirmed: verdict.unconfirmed,
                     partial: sample.is_some_and(|sample| sample.partial),
                     ..Load::default()
@@ -272,6 +293,7 @@ impl Track {
             pods: evidence,
             serving: census.serving(),
             unconfirmed: verdicts.iter().any(|verdict| verdict.unconfirmed),
+            times: None,
             partial: false,
             padding,
         }

@@ -4,7 +4,7 @@
 //! the simulator and the tests all run the same [`step`].
 //!
 //! ```text
-//! readings -> screen -> evidence -> strategy -> holds -> cooldowns -> rate limits -> bounds -> Proposal
+//! readings -> screen -> evidence -> strategy -> holds -> cooldowns -> rate limits -> fallback -> bounds -> pin
 //! ```
 
 mod autoscaler;
@@ -27,7 +27,7 @@ pub use autoscaler::{State, step};
 pub use checkpoint::{Checkpoint, Zero};
 pub use decision::{Basis, Forecast, Proposal, Pursuit, Reason, Step, Way, Working};
 pub use evidence::{Census, Evidence, Load};
-pub use policy::{Bounds, Limits, Objective, Policy, Signal, TargetValue};
+pub use policy::{Bounds, Fallback, Hold, Limits, Objective, Pin, Policy, Signal, TargetValue};
 pub use schedule::Schedule;
 pub use settings::{Change, Direction, RatePolicy, Select, Settings};
 pub use snapshot::{Gap, Pod, Reading, Readings, Revision, Sample, Snapshot, Tail, Workload};

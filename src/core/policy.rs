@@ -25,6 +25,10 @@ pub struct Signal {
     pub target: TargetValue,
     /// Differs for two signals that are read in different ways.
     pub origin: u64,
+    /// A latency or a ratio of the whole fleet, which times the ready replicas makes a total.
+    pub is_level: bool,
+    /// It wakes a workload from zero only while it is above this.
+    pub activation: Option<f64>,
 }
 
 /// A `targetValue`, above zero.
@@ -44,13 +48,36 @@ pub struct Objective {
     pub share: f64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub min: u32,
     pub max: u32,
     pub schedules: Vec<Schedule>,
     /// Whether the last replica may go when the minimum is 0.
     pub may_reach_zero: bool,
+    pub paused: bool,
+    pub pin: Option<Pin>,
+    pub fallback: Option<Fallback>,
+}
+
+/// A size that an operator holds, over every other rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pin {
+    pub replicas: u32,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fallback {
+    pub replicas: u32,
+    /// How long every signal must have been blind.
+    pub after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Paused,
+    Pinned(Pin),
 }
 
 /// The limits at one moment.
@@ -60,12 +87,13 @@ pub struct Bounds {
     pub max: u32,
     /// The schedule that set them, if one did.
     pub schedule: Option<Arc<str>>,
+    pub hold: Option<Hold>,
 }
 
 impl Policy {
     /// A strategy at its defaults, with no signal yet.
     pub fn new(strategy: Kind, min: u32, max: u32) -> Self {
-        let limits = Limits { min, max, schedules: Vec::new(), may_reach_zero: false };
+        let limits = Limits { min, max, ..Limits::default() };
         Self { settings: Settings::defaults(strategy), signals: Vec::new(), objective: None, limits }
     }
 
@@ -78,7 +106,13 @@ impl Policy {
 
 impl Signal {
     pub fn new(name: &str, target: f64) -> Self {
-        Self { name: name.to_owned(), target: TargetValue::Absolute(target), origin: 0 }
+        Self {
+            name: name.to_owned(),
+            target: TargetValue::Absolute(target),
+            origin: 0,
+            is_level: false,
+            activation: None,
+        }
     }
 }
 
@@ -116,11 +150,24 @@ impl fmt::Display for Objective {
     }
 }
 
+/// "the pin until 2027-01-05T18:00:00Z"
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused => write!(f, "the pause"),
+            Self::Pinned(Pin { until: None, .. }) => write!(f, "the pin"),
+            Self::Pinned(Pin { until: Some(until), .. }) => write!(f, "the pin until {until}"),
+        }
+    }
+}
+
 impl Limits {
     pub fn at(&self, date: Timestamp) -> Bounds {
+        let pin = self.pin.filter(|pin| pin.until.is_none_or(|until| date < until));
+        let hold = pin.map(Hold::Pinned).or(self.paused.then_some(Hold::Paused));
         match self.schedules.iter().find(|schedule| schedule.is_open(date)) {
-            Some(open) => Bounds { min: open.min, max: open.max, schedule: Some(open.name.clone()) },
-            None => Bounds { min: self.min, max: self.max, schedule: None },
+            Some(open) => Bounds { min: open.min, max: open.max, schedule: Some(open.name.clone()), hold },
+            None => Bounds { min: self.min, max: self.max, schedule: None, hold },
         }
     }
 }

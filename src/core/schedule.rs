@@ -1,5 +1,6 @@
 //! Daily windows with their own bounds.
 
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use jiff::civil::{Date, Time, Weekday};
@@ -13,6 +14,8 @@ pub struct Schedule {
     pub zone: TimeZone,
     /// Empty for every day.
     pub days: Vec<Weekday>,
+    /// The days on which the window may open.
+    pub dates: RangeInclusive<Date>,
     pub start: Time,
     pub end: Time,
 }
@@ -28,8 +31,8 @@ impl Schedule {
 
     /// The window that opens on `day`, as instants. Comparing clock faces instead would open a window
     /// twice on the night that the clocks go back, and could skip it when they go forward.
-    fn window(&self, day: Date) -> Option<std::ops::Range<Timestamp>> {
-        if !self.days.is_empty() && !self.days.contains(&day.weekday()) {
+    fn window(&self, day: Date) -> Option<Range<Timestamp>> {
+        if !self.dates.contains(&day) || !(self.days.is_empty() || self.days.contains(&day.weekday())) {
             return None;
         }
         let last_day = if self.end <= self.start { day.tomorrow().ok()? } else { day };

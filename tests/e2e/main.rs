@@ -1,9 +1,12 @@
 //! Black-box scenarios: the real binary, with the chart's rights, against a real control plane.
 
+mod access;
 mod aibrix;
 mod chart;
 mod commands;
 mod containers;
+mod controls;
+mod convert;
 mod failover;
 mod hostile;
 mod llama;

@@ -36,6 +36,9 @@ pub struct Advice {
     /// How the pods that are past their start replied; absent for a fleet total.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pods: Option<PodTally>,
+    /// Under targetType Value, the ready replicas that the value was multiplied by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_replicas: Option<u32>,
     /// The arithmetic; absent when the source had no value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub working: Option<Working>,
@@ -95,6 +98,9 @@ pub enum Rule {
     PartialResult,
     UnconfirmedSample,
     WakingUp,
+    BelowActivation,
+    Fallback,
+    Paused,
     /// A rule of a newer release, read from a status.
     #[serde(other)]
     Other,
@@ -177,6 +183,11 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
         Reason::NothingWakes => {
             (Rule::NothingWakes, "the lack of a source or schedule that could wake it from 0".into())
         }
+        Reason::BelowActivation(place) => {
+            (Rule::BelowActivation, format!("the activationValue of {}", signal(place)))
+        }
+        Reason::Fallback => (Rule::Fallback, "the fallback, while every source is blind".into()),
+        Reason::Held(hold) => (Rule::Paused, hold.to_string()),
         Reason::FirstSamples => (Rule::JustStarted, "the first samples, while no queue is long".into()),
     }
 }
@@ -202,7 +213,7 @@ impl Decision {
             Basis::Objective(pursuit) => decision.plan = Some(Plan::of(pursuit, policy)),
             Basis::Targets(workings) => {
                 for ((signal, load), working) in policy.signals.iter().zip(&proposal.loads).zip(workings) {
-                    let Load { target, measured, census, .. } = *load;
+                    let Load { target, measured, census, times, .. } = *load;
                     let working = working.as_ref().zip(measured).map(|(working, measured)| Working {
                         measured,
                         total: working.total,
@@ -212,7 +223,7 @@ impl Decision {
                         steps: steps(&working.steps),
                     });
                     let (metric, pods) = (signal.name.clone(), census.map(PodTally::from));
-                    decision.sources.push(Advice { metric, target, pods, working });
+                    decision.sources.push(Advice { metric, target, pods, ready_replicas: times, working });
                 }
             }
         }
@@ -254,7 +265,14 @@ impl fmt::Display for Advice {
         }
         let Some(working) = &self.working else { return write!(f, "{} has no value", self.metric) };
         let [measured, total, mean] = [working.measured, working.total, working.mean].map(number);
-        write!(f, "{} totals {measured}", self.metric)?;
+        match self.ready_replicas {
+            Some(ready) => {
+                let (value, ready) =
+                    (number(working.measured / f64::from(ready)), count(ready, "ready replica"));
+                write!(f, "{} is {value}, times {ready} is {measured}", self.metric)?
+            }
+            None => write!(f, "{} totals {measured}", self.metric)?,
+        }
         if total != measured {
             write!(f, ", {total} with the others filled in")?;
         }

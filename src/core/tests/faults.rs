@@ -342,8 +342,18 @@ fn readings_from_a_stale_list_of_pods_shrink_nothing_once_it_is_known() {
 fn with_a_night(strategy: Kind) -> Rig {
     let mut rig = Rig::quick(strategy, 2, 0.0);
     let (start, end, zone) = (time(0, 0, 0, 0), time(0, 10, 0, 0), jiff::tz::TimeZone::UTC);
-    let night = Schedule { name: "night".into(), min: 0, max: 0, zone, days: Vec::new(), start, end };
-    rig.policy.limits = Limits { min: 2, max: 9, schedules: vec![night], may_reach_zero: true };
+    let night = Schedule {
+        name: "night".into(),
+        min: 0,
+        max: 0,
+        zone,
+        days: Vec::new(),
+        dates: jiff::civil::Date::MIN..=jiff::civil::Date::MAX,
+        start,
+        end,
+    };
+    rig.policy.limits =
+        Limits { min: 2, max: 9, schedules: vec![night], may_reach_zero: true, ..Limits::default() };
     rig
 }
 

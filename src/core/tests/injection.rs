@@ -67,6 +67,7 @@ impl Trial {
             let (start, end, zone) = (time(0, 4, 0, 0), time(0, 8, 0, 0), jiff::tz::TimeZone::UTC);
             let max = if random.bool() { 0 } else { limits.max };
             limits.schedules.push(Schedule {
+                dates: jiff::civil::Date::MIN..=jiff::civil::Date::MAX,
                 name: "night".into(),
                 min: 0,
                 max,

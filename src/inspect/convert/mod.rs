@@ -1,0 +1,1 @@
+//! Other autoscalers' resources, as PodAutoscalers.

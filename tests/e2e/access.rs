@@ -1,0 +1,1 @@
+//! Sources behind credentials, and the fields that say how a source is read.

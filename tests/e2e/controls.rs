@@ -1,0 +1,1 @@
+//! Pauses, pins, the fallback and the views of a fleet.

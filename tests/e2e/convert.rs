@@ -1,0 +1,1 @@
+//! `inferscale convert`, against the API server and its own autoscaler.
