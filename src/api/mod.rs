@@ -1,5 +1,6 @@
 //! The PodAutoscaler resource, and its translation into a [`Config`] that cannot be wrong.
 
+mod access;
 mod annotations;
 mod behavior;
 mod config;
@@ -7,6 +8,7 @@ mod controls;
 mod crd;
 pub mod manifest;
 mod objective;
+mod polling;
 pub mod promql;
 mod quantity;
 mod schedule;
@@ -21,11 +23,13 @@ mod tests;
 
 use std::fmt;
 
+pub use access::{Access, header};
 pub use annotations::{PAUSED, PINNED_REPLICAS, PINNED_UNTIL, pinned_replicas};
 pub use config::{Config, Metadata, TargetRef, object_name};
 pub use crd::crd_yaml;
+pub use polling::Polling;
 pub use quantity::{WrittenTarget, parse_quantity};
-pub use source::{Access, PodEndpoint, Port, ResourceUnit, Source, SourceKind};
+pub use source::{PodEndpoint, Port, ResourceUnit, Source, SourceKind};
 pub use source_spec::SecretKey;
 pub use spec::PodAutoscaler;
 

@@ -1,12 +1,13 @@
 //! `spec.objective`: the latency that a strategy is asked to keep, and the metrics that it reads for it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::KubeSchema;
 use serde::{Deserialize, Serialize};
 
-use super::source_spec::{MetricSource, Protocol, SecretKey, SourceType, Tls};
+use super::source_spec::{MetricSource, Protocol, SecretKey, SecretName, SourceType, Tls};
 use super::spec::Spec;
 use super::{Findings, Source, WrittenTarget};
 use crate::core::{Kind, Need, Objective};
@@ -40,6 +41,13 @@ pub struct ObjectiveSpec {
     pub tls: Option<Tls>,
     /// A token to send as a bearer, for a server started with an API key.
     pub bearer_token_secret_ref: Option<SecretKey>,
+    /// A Secret with the keys username and password, to send as basic authentication.
+    pub basic_auth_secret_ref: Option<SecretName>,
+    /// Headers to send. Host and Authorization are refused.
+    pub headers: Option<BTreeMap<String, String>>,
+    /// How long one read may take, from 100ms to 2m. Defaults to the controller's scrape timeout.
+    #[schemars(length(min = 1, max = 32))]
+    pub timeout: Option<String>,
 }
 
 /// The objective, and a source for each of the strategy's needs; nothing if it takes no objective.
@@ -128,6 +136,12 @@ fn sources(
         statistic: None,
         tls,
         bearer_token_secret_ref,
+        basic_auth_secret_ref: objective.basic_auth_secret_ref.clone(),
+        headers: objective.headers.clone(),
+        interval: None,
+        timeout: objective.timeout.clone(),
+        absent: None,
+        each_address: None,
     };
     let Some(page) = Source::parse(AT, &page, strategy, findings) else { return Vec::new() };
     let source = |need: &Need| {

@@ -20,7 +20,7 @@ impl WrittenTarget {
         let (target, value) = match text.strip_suffix('%') {
             Some(number) => (Self::Percent as fn(f64) -> Self, number.trim_end().parse().ok()),
             None if text.parse::<f64>().is_ok() => (Self::Plain as _, parse_quantity(text)),
-            None => (Self::Quantity as _, parse_quantity(text)),
+            None => (Self::Quantity as _, parse_seconds(text).or_else(|| parse_quantity(text))),
         };
         match value {
             Some(value) if (1e-12..1e24).contains(&value) => Ok(target(value)),
@@ -28,7 +28,7 @@ impl WrittenTarget {
                 Err(format!("`{}` has a comma; write 0.5 or 1500, not 0,5 or 1,500", clip(text, 40)))
             }
             _ => Err(format!(
-                "`{}` is not a number above zero; write one like 60, 0.5, 500m, 2Gi or 50%",
+                "`{}` is not a number above zero; write one like 60, 0.5, 500m, 2Gi, 50% or 50ms",
                 clip(text, 40)
             )),
         }
@@ -42,6 +42,12 @@ impl WrittenTarget {
             Self::Plain(value) | Self::Quantity(value) => TargetValue::Absolute(value),
         }
     }
+}
+
+/// `50ms` or `2s`, in seconds. `2m` is a quantity, and so no duration.
+pub fn parse_seconds(text: &str) -> Option<f64> {
+    let is_number = |text: &&str| text.strip_suffix('m').unwrap_or(text).parse::<f64>().is_ok();
+    parse_quantity(text.strip_suffix('s').filter(is_number)?)
 }
 
 /// `1.5`, `2e3`, `250m`, `64Mi`.

@@ -3,10 +3,11 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use url::Url;
+use url::{Host, Url};
 
-use super::source_spec::{MetricSource, Protocol, SourceType, TargetType};
-use super::{Findings, SecretKey, WrittenTarget, object_name, parse_quantity, promql};
+use super::quantity::parse_seconds;
+use super::source_spec::{Absent, MetricSource, Protocol, SourceType, TargetType};
+use super::{Access, Findings, Polling, WrittenTarget, object_name, parse_quantity, promql};
 use crate::core::{Kind, Signal};
 use crate::metrics::{Lookup, Query, Table, orca::Report};
 use crate::text::{clip, number};
@@ -19,6 +20,9 @@ pub struct Source {
     /// A fleet-wide latency or ratio, and no total.
     pub is_level: bool,
     pub activation: Option<f64>,
+    pub polling: Polling,
+    /// The sum over every address behind the endpoint's name.
+    pub each_address: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -51,15 +55,6 @@ pub enum Port {
     Default,
 }
 
-/// Credentials and trust for one server.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Access {
-    pub token: Option<SecretKey>,
-    pub ca: Option<String>,
-    pub ca_secret: Option<SecretKey>,
-    pub insecure: bool,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ResourceUnit {
     Millicores,
@@ -72,6 +67,10 @@ impl SourceKind {
     pub fn is_fleet_total(&self) -> bool {
         matches!(self, Self::External | Self::Page(..) | Self::Prometheus(..))
     }
+
+    fn has_host_name(&self) -> bool {
+        matches!(self, Self::Page(url, _) | Self::Prometheus(url, _) if matches!(url.host(), Some(Host::Domain(_))))
+    }
 }
 
 impl Source {
@@ -82,11 +81,18 @@ impl Source {
             match_labels: spec.match_labels.clone().unwrap_or_default(),
             aggregation: spec.aggregation,
             statistic: spec.statistic.unwrap_or_default(),
+            absent_is_zero: spec.absent == Some(Absent::Zero),
             ..Query::default()
         };
         let mut target = findings.take(field("targetValue"), WrittenTarget::parse(&spec.target_value));
         let endpoint = spec.endpoint.as_deref().map(str::trim).filter(|endpoint| !endpoint.is_empty());
-        let access = access(at, spec, findings);
+        let asks_kubernetes = match spec.metric_source_type {
+            SourceType::Resource | SourceType::Custom => true,
+            SourceType::External => endpoint.is_none(),
+            _ => false,
+        };
+        let access = if asks_kubernetes { Access::default() } else { Access::parse(at, spec, findings) };
+        let polling = Polling::parse(at, spec, findings);
         let kind = match (spec.metric_source_type, endpoint) {
             (SourceType::Pod, _) => pod_endpoint(at, spec, "/metrics", access, findings).map(SourceKind::Pod),
             (SourceType::Orca, _) => {
@@ -119,6 +125,16 @@ impl Source {
         if endpoint.is_some() && !kind.is_fleet_total() {
             findings.warn(field("endpoint"), "has no effect on a source that is read per pod");
         }
+        let each_address = spec.each_address == Some(true) && kind.has_host_name();
+        for (name, why) in idle_fields(spec, &kind, asks_kubernetes) {
+            findings.warn(field(name), format!("has no effect {why}; remove it"));
+        }
+        if matches!(kind, SourceKind::Resource(_)) && parse_seconds(spec.target_value.trim()).is_some() {
+            findings.error(
+                field("targetValue"),
+                "is a duration, which a resource is not; write 500m, 2Gi or 50%",
+            );
+        }
         findings.take(field("targetMetric"), check_name(&kind, &query.name));
         if matches!(kind, SourceKind::Custom | SourceKind::External) {
             findings.take(field("matchLabels"), check_selector(&query));
@@ -141,13 +157,23 @@ impl Source {
         }
         // The pods' mean times their number is their total, so for them the two types are one.
         let is_level = spec.target_type == Some(TargetType::Value) && kind.is_fleet_total();
-        Some(Self { kind, query, target: target?, is_level, activation })
+        if is_level && each_address {
+            findings.warn(
+                field("eachAddress"),
+                "adds the addresses' values up, which is wrong for a latency or a ratio; remove it",
+            );
+        }
+        Some(Self { kind, query, target: target?, is_level, activation, polling, each_address })
     }
 
     /// The source as the core sees it.
     pub fn signal(&self, table: &Table) -> Signal {
         let ratio = Lookup::new(table, &Query::named(Report::bare(&self.query.name)), None).ratio;
-        let origin = BuildHasherDefault::<DefaultHasher>::default().hash_one((&self.kind, &self.query));
+        let origin = BuildHasherDefault::<DefaultHasher>::default().hash_one((
+            &self.kind,
+            &self.query,
+            self.each_address,
+        ));
         Signal {
             name: clip(&self.query.name, 120),
             target: self.target.meaning(ratio),
@@ -158,10 +184,35 @@ impl Source {
     }
 }
 
+/// The fields that are given and that this kind of source does not use, each with the reason.
+fn idle_fields(
+    spec: &MetricSource,
+    kind: &SourceKind,
+    asks_kubernetes: bool,
+) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let api = "on a source that is read from a Kubernetes metrics API";
+    let has_series = !asks_kubernetes && !matches!(kind, SourceKind::Orca(_));
+    [
+        ("headers", spec.headers.is_some() && asks_kubernetes, api),
+        ("basicAuthSecretRef", spec.basic_auth_secret_ref.is_some() && asks_kubernetes, api),
+        ("bearerTokenSecretRef", spec.bearer_token_secret_ref.is_some() && asks_kubernetes, api),
+        ("tls", spec.tls.is_some() && asks_kubernetes, api),
+        ("absent", spec.absent.is_some() && !has_series, "on a source that reads neither a page nor a query"),
+        (
+            "eachAddress",
+            spec.each_address == Some(true) && !kind.has_host_name(),
+            "on a source that does not read an endpoint by name",
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(field, is_idle, why)| is_idle.then_some((field, why)))
+}
+
 fn activation(text: &str) -> Result<f64, String> {
-    let value = parse_quantity(text.trim()).filter(|value| *value >= 0.0);
+    let value =
+        parse_seconds(text.trim()).or_else(|| parse_quantity(text.trim())).filter(|value| *value >= 0.0);
     value.ok_or_else(|| {
-        format!("`{}` is not a number of zero or more; write one like 5 or 0.5", clip(text, 40))
+        format!("`{}` is not a number of zero or more; write one like 5, 0.5 or 50ms", clip(text, 40))
     })
 }
 
@@ -269,7 +320,7 @@ fn url(endpoint: &str, spec: &MetricSource) -> Result<Url, String> {
         return Err("begins with http://, but protocolType is https; make them agree".into());
     }
     if !url.username().is_empty() || url.password().is_some() {
-        return Err("must not hold credentials; use bearerTokenSecretRef".into());
+        return Err("must not hold credentials; use basicAuthSecretRef or bearerTokenSecretRef".into());
     }
     if let (None, Ok(Port::Number(port))) = (url.port(), port(spec)) {
         url.set_port(Some(port)).map_err(|()| "cannot take a port")?;
@@ -287,31 +338,4 @@ fn url(endpoint: &str, spec: &MetricSource) -> Result<Url, String> {
         url.set_query(query);
     }
     Ok(url)
-}
-
-fn access(at: &str, spec: &MetricSource, findings: &mut Findings) -> Access {
-    let tls = spec.tls.clone().unwrap_or_default();
-    for (field, secret) in
-        [("bearerTokenSecretRef", &spec.bearer_token_secret_ref), ("tls.caSecretRef", &tls.ca_secret_ref)]
-    {
-        if let Some(secret) = secret {
-            findings.take(format!("{at}.{field}.name"), object_name(&secret.name));
-        }
-    }
-    if tls.ca.as_ref().is_some_and(|pem| !pem.contains("-----BEGIN CERTIFICATE-----")) {
-        findings.error(
-            format!("{at}.tls.ca"),
-            "holds no certificate; paste the PEM text itself, not base64 of it",
-        );
-    }
-    let insecure = tls.insecure_skip_verify.unwrap_or(false);
-    if u8::from(tls.ca.is_some()) + u8::from(tls.ca_secret_ref.is_some()) + u8::from(insecure) > 1 {
-        findings.error(format!("{at}.tls"), "give only one of ca, caSecretRef and insecureSkipVerify");
-    }
-    let https = spec.protocol_type == Some(Protocol::Https)
-        || spec.endpoint.as_ref().is_some_and(|url| url.trim().starts_with("https:"));
-    if spec.tls.is_some() && !https {
-        findings.error(format!("{at}.tls"), "has no effect over http; set protocolType: https");
-    }
-    Access { token: spec.bearer_token_secret_ref.clone(), ca: tls.ca, ca_secret: tls.ca_secret_ref, insecure }
 }

@@ -23,15 +23,15 @@ pub struct MetricSource {
     #[schemars(length(min = 1, max = 8192))]
     pub target_metric: String,
     /// What one replica should carry, in quotes: a number or quantity such as "60", "0.5", "500m",
-    /// "2Gi" or "50%".
+    /// "2Gi" or "50%", or a duration in ms or s, such as "50ms".
     #[schemars(length(max = 64))]
-    #[x_kube(validation = Rule::new(r"self.matches('^ *[+]?(0*[1-9][0-9]*[.]?[0-9]*|0*[.][0-9]*[1-9][0-9]*)([eE][-+]?[0-9]+|[numkMGTPE]|[KMGTPE]i| ?%)? *$')")
-        .message("targetValue must be a number above zero, such as 60, 0.5, 500m, 2Gi or 50%"))]
+    #[x_kube(validation = Rule::new(r"self.matches('^ *[+]?(0*[1-9][0-9]*[.]?[0-9]*|0*[.][0-9]*[1-9][0-9]*)([eE][-+]?[0-9]+|[numkMGTPE]|[KMGTPE]i|m?s| ?%)? *$')")
+        .message("targetValue must be a number above zero, such as 60, 0.5, 500m, 2Gi, 50% or 50ms"))]
     pub target_value: String,
     /// AverageValue, the default, takes the reading for the fleet's total. Value takes it for a latency
     /// or a ratio of the whole fleet, and asks for ready replicas x value / target.
     pub target_type: Option<TargetType>,
-    /// A workload at zero wakes only while this source is above it.
+    /// A workload at zero wakes only while this source is above it: a number, or a duration in ms or s.
     #[schemars(length(max = 64))]
     pub activation_value: Option<String>,
     /// Defaults to http.
@@ -53,6 +53,28 @@ pub struct MetricSource {
     pub tls: Option<Tls>,
     /// A token to send as a bearer, for a server started with an API key.
     pub bearer_token_secret_ref: Option<SecretKey>,
+    /// A Secret with the keys username and password, to send as basic authentication.
+    pub basic_auth_secret_ref: Option<SecretName>,
+    /// Headers to send, such as X-Scope-OrgID. Host and Authorization are refused.
+    pub headers: Option<BTreeMap<String, String>>,
+    /// How often to read this source, from 1s to 1h. In between, its last reading stands. Defaults to
+    /// every round.
+    #[schemars(length(min = 1, max = 32))]
+    pub interval: Option<String>,
+    /// How long one read may take, from 100ms to 2m. Defaults to the controller's scrape timeout.
+    #[schemars(length(min = 1, max = 32))]
+    pub timeout: Option<String>,
+    /// zero takes a series that a good page lacks, or an empty query result, for 0. A failed read is
+    /// still missing.
+    pub absent: Option<Absent>,
+    /// Read every address behind the endpoint's name, and add them up.
+    pub each_address: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Absent {
+    Zero,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +112,14 @@ pub struct Tls {
     pub ca_secret_ref: Option<SecretKey>,
     /// Accept any certificate from an endpoint.
     pub insecure_skip_verify: Option<bool>,
+    /// A Secret with the keys tls.crt and tls.key, to show to the server.
+    pub client_cert_secret_ref: Option<SecretName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SecretName {
+    /// The name of a Secret in this namespace.
+    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -23,8 +23,10 @@ pub struct Query {
     pub implied: bool,
     /// A latency that a histogram's requests are held against.
     pub limit: Option<Duration>,
-    /// On a page that lacks it, it is 0.
+    /// On its engine's page that lacks it, it is 0.
     pub optional: bool,
+    /// The user's word that it is 0 on any good page that lacks it.
+    pub absent_is_zero: bool,
 }
 
 impl Query {
