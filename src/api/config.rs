@@ -37,7 +37,7 @@ impl Metadata {
     }
 
     /// What cannot be read is left out; the check of a manifest's shape reports it.
-    pub(super) fn of_json(metadata: &Value) -> Self {
+    pub fn of_json(metadata: &Value) -> Self {
         let [annotations, labels] =
             ["annotations", "labels"].map(|key| BTreeMap::deserialize(&metadata[key]).unwrap_or_default());
         Self { namespace: metadata["namespace"].as_str().map(str::to_owned), annotations, labels }

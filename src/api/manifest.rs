@@ -25,6 +25,8 @@ pub struct Manifests {
     pub autoscalers: Vec<Manifest>,
     /// How many documents were of other kinds.
     pub skipped: usize,
+    /// Of those, the HorizontalPodAutoscalers and ScaledObjects.
+    pub rivals: Vec<Value>,
 }
 
 /// Reads YAML or JSON, with any number of documents or a `List`; `-` is standard input.
@@ -45,6 +47,9 @@ pub fn parse(text: &str) -> Result<Manifests> {
                 found.autoscalers.push(Manifest::check(document));
             } else {
                 found.skipped += 1;
+                if matches!(document["kind"].as_str(), Some("HorizontalPodAutoscaler" | "ScaledObject")) {
+                    found.rivals.push(document);
+                }
             }
         }
     }

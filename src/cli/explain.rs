@@ -1,26 +1,30 @@
 //! `inferscale explain`
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::live::{Reach, table};
-use super::options::kubernetes_name;
+use super::options::{autoscaler_name, kubernetes_name};
 use super::output::{Format, Tone, columns, paint, print, print_json};
-use crate::api::status::{Decision, Step};
-use crate::inspect::explain::{Explanation, explain_all, place};
-use crate::text::{count, number, seconds};
+use crate::api::status::{Decision, Step, history::Change};
+use crate::inspect::explain::{Explanation, explain_all};
+use crate::inspect::list::place;
+use crate::text::{count, number, parse_duration, seconds};
 
 /// Show why an autoscaler is at its size, and what would move it
 ///
 /// The pods are read now. The steps are the controller's own record, from the status; where there
 /// is none, they are worked out from this one reading.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  inferscale explain chat -n prod\n  inferscale explain -A -o json")]
+#[command(
+    after_help = "Examples:\n  inferscale explain chat -n prod\n  inferscale explain chat --since 12h\n  inferscale explain -A -o json"
+)]
 pub struct Args {
     /// The PodAutoscaler [default: all in the namespace]
-    #[arg(value_parser = |text: &str| kubernetes_name(text.rsplit('/').next().unwrap_or(text)))]
+    #[arg(value_parser = autoscaler_name)]
     name: Option<String>,
     /// The namespace [default: the kubeconfig's]
     #[arg(short, long, value_name = "NS", value_parser = kubernetes_name)]
@@ -28,6 +32,9 @@ pub struct Args {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    /// Also list the changes of this long a time, such as 12h, each with its arithmetic
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    since: Option<Duration>,
     /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -39,13 +46,27 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let context = args.reach.context().await?;
     let namespace = args.namespace.as_deref().unwrap_or(context.api.client.default_namespace());
     let scope = (!args.all_namespaces).then_some(namespace);
-    let all = explain_all(&context, scope, args.name.as_deref()).await?;
+    let all = explain_all(&context, scope, args.name.as_deref(), args.since).await?;
     match (args.output, all.as_slice()) {
         (Format::Json, [one]) if args.name.is_some() && !args.all_namespaces => print_json(one),
         (Format::Json, _) => print_json(&serde_json::json!({"items": all})),
         (Format::Text, []) => print(&format!("There is no PodAutoscaler in {}.", place(scope))),
         (Format::Text, _) => print(&all.iter().map(Explanation::text).collect::<Vec<_>>().join("\n")),
     }
+}
+
+fn changes(changes: &[Change]) -> String {
+    let mut rows = Vec::new();
+    for (place, Change { time, from, to, reason }) in changes.iter().enumerate() {
+        if changes[..place].last().is_some_and(|before| before.to != *from) {
+            rows.push(vec![String::new(), "...".into(), "smaller changes, or someone else's".into()]);
+        }
+        rows.push(vec![format!("{:.0}", time.0), format!("{from} -> {to}"), reason.to_string()]);
+    }
+    format!(
+        "\nChanges\n{}",
+        if rows.is_empty() { "  none in that time\n".into() } else { columns("  ", rows) }
+    )
 }
 
 impl Explanation {
@@ -57,6 +78,10 @@ impl Explanation {
         if let Some((replicas, ready)) = self.replicas.zip(self.ready) {
             text += &format!(", {}, {ready} ready", count(replicas, "replica"));
         }
+        if let Some(gpus) = self.gpus.filter(|gpus| gpus.per_replica > 0) {
+            text += &format!(", {} held, {} ordered", count(gpus.held, "GPU"), gpus.ordered);
+        }
+        text.extend(self.schedule.iter().map(|name| format!(", under schedule {name}")));
         text.push('\n');
         text.extend(
             self.problems.iter().map(|problem| format!("{}: {problem}\n", paint(Tone::Bad, "problem"))),
@@ -81,7 +106,7 @@ impl Explanation {
             text += "\nTo move\n";
             text.extend(self.to_move.iter().map(|line| format!("  {line}\n")));
         }
-        text
+        text + &self.changes.as_deref().map(changes).unwrap_or_default()
     }
 
     fn steps(&self, decision: &Decision) -> Vec<Vec<String>> {
@@ -102,7 +127,11 @@ impl Explanation {
                 rows.push(row("total", format!("{}{pods}", advice.metric), "no value".into()));
                 continue;
             };
-            rows.push(row("total", format!("{}{pods}", advice.metric), number(working.measured)));
+            let times = advice
+                .ready_replicas
+                .map(|ready| format!(", times {}", count(ready, "ready replica")))
+                .unwrap_or_default();
+            rows.push(row("total", format!("{}{pods}{times}", advice.metric), number(working.measured)));
             if working.total != working.measured {
                 rows.push(row("filled in", "for the pods without a value".into(), number(working.total)));
             }

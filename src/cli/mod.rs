@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod convert;
 mod explain;
+mod hold;
 mod live;
 mod load;
 mod metrics;
@@ -15,6 +16,7 @@ mod quality;
 mod run;
 mod scenario;
 mod simulate;
+mod status;
 mod tune;
 
 use std::io::Write;
@@ -38,7 +40,17 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Status(status::Args),
     Explain(explain::Args),
+    /// Keep an autoscaler reading and reporting, and let it move nothing
+    #[command(after_help = "Example:\n  inferscale pause chat -n prod")]
+    Pause(hold::Args),
+    /// End a pause or a pin
+    #[command(after_help = "Example:\n  inferscale resume chat -n prod")]
+    Resume(hold::Args),
+    /// Hold a workload at one size, over its bounds and schedules
+    #[command(after_help = "Example:\n  inferscale pin chat 12 --for 2h")]
+    Pin(hold::PinArgs),
     Check(check::Args),
     Convert(convert::Args),
     Metrics(metrics::Args),
@@ -110,6 +122,10 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(args) => block_on(run::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
+        Command::Status(args) => block_on(status::run(args)),
+        Command::Pause(args) => block_on(hold::run(args, Some(crate::core::Hold::Paused))),
+        Command::Resume(args) => block_on(hold::run(args, None)),
+        Command::Pin(args) => block_on(hold::pin(args)),
         Command::Check(args) => block_on(check::run(args)),
         Command::Convert(args) => convert::run(args),
         Command::Metrics(args) => block_on(metrics::run(args)),

@@ -83,3 +83,8 @@ pub fn duration_within(least: Duration, most: Duration) -> impl Fn(&str) -> Resu
 pub fn kubernetes_name(text: &str) -> Result<String, String> {
     crate::api::object_name(text.trim()).map(|()| text.trim().to_owned())
 }
+
+/// A name, or `kind/name` as `kubectl get -o name` prints it.
+pub fn autoscaler_name(text: &str) -> Result<String, String> {
+    kubernetes_name(text.rsplit('/').next().unwrap_or(text))
+}

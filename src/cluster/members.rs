@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use kube::api::{ListParams, PartialObjectMeta};
 
-use super::{Api, ApiError, Pod, PodObject, Scale, TargetKind, Trouble, controller_uid, read};
+use super::{Api, ApiError, Devices, Pod, PodObject, Scale, TargetKind, Trouble, controller_uid, read};
 use crate::api::TargetRef;
 
 pub const WORKER_INDEX: &str = "leaderworkerset.sigs.k8s.io/worker-index";
@@ -42,6 +42,8 @@ pub struct Members {
     pub fleet: Fleet,
     /// Every live pod, workers included.
     pub all: Vec<Arc<Pod>>,
+    /// By those, and by the terminating ones.
+    pub held: Devices,
 }
 
 impl Members {
@@ -59,9 +61,9 @@ impl Members {
             ("apps", _, owner) => owner.as_ref().is_some_and(|(_, uid)| *uid == scale.uid),
             _ => true,
         };
-        all.retain(|pod| {
-            !pod.gone && scale.selector.as_ref().is_some_and(|selector| selector.matches(pod)) && owned(pod)
-        });
+        all.retain(|pod| scale.selector.as_ref().is_some_and(|selector| selector.matches(pod)) && owned(pod));
+        let held = all.iter().fold(Devices::default(), |held, pod| held.plus(&pod.devices, 1));
+        all.retain(|pod| !pod.gone);
         all.sort_by(|a, b| a.name.cmp(&b.name));
 
         let mut fleet = Fleet { replicas: scale.replicas, ..Fleet::default() };
@@ -73,13 +75,15 @@ impl Members {
             fleet.ready += u32::from(pods.iter().any(|pod| pod.ready));
             servers.extend(pods.into_iter().map(|pod| Member { pod: pod.clone(), replica }));
         }
-        Self { servers, fleet, all }
+        Self { servers, fleet, all, held }
     }
 
     /// A target's replicas and pods, read with plain requests where the controller has watches.
     pub async fn list(api: &Api, namespace: &str, target: &TargetRef) -> Result<(Scale, Self), Trouble> {
         let kind = TargetKind::discover(api, target).await?;
-        let scale = kind.scale(api, namespace, target, &kind.get(api, namespace, target).await?).await?;
+        let workload = kind.get(api, namespace, target).await?;
+        let target = &target.under(workload.replica_mode);
+        let scale = kind.scale(api, namespace, target, &workload).await?;
         let (mut pods, mut sets) = (Vec::new(), Vec::new());
         if let Some(selector) = &scale.selector {
             let selected = ListParams::default().labels(&selector.to_string());
@@ -97,6 +101,13 @@ impl Members {
         let members =
             Self::of(target, &scale, pods.into_iter().map(|pod| Arc::new(pod.into())).collect(), grand_owner);
         Ok((scale, members))
+    }
+
+    /// What one replica takes: by the workload's templates, else by the pods of its first replica.
+    pub fn per_replica(&self, scale: &Scale) -> Devices {
+        let first = self.servers.iter().take_while(|member| member.replica == 0);
+        let of_pods = || first.fold(Devices::default(), |sum, member| sum.plus(&member.pod.devices, 1));
+        scale.devices.clone().unwrap_or_else(of_pods)
     }
 
     /// How long recent pods took to become Ready.

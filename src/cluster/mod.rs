@@ -3,6 +3,7 @@
 
 mod api;
 mod connection;
+mod devices;
 mod members;
 mod pod;
 mod selector;
@@ -11,6 +12,7 @@ mod workload;
 
 pub use api::{Api, ApiError, encode, once, read};
 pub use connection::Connection;
+pub use devices::Devices;
 pub use members::{Fleet, Member, Members};
 pub use pod::{DELETION_COST, Pod, PodObject};
 pub use selector::Selector;

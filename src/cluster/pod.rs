@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
+use super::Devices;
 use crate::api::{Port, parse_quantity};
 use crate::text::clip;
 
@@ -40,6 +41,8 @@ pub struct Pod {
     pub memory_request: Option<f64>,
     /// The most requests that its engine runs at once, where its command line says.
     pub batch_limit: Option<u32>,
+    /// What it holds, or is about to: nothing once it has ended, or while it finds no node.
+    pub devices: Devices,
     ports: Box<[(Option<String>, u16)]>,
 }
 
@@ -107,6 +110,7 @@ struct ContainerPort {
 #[serde(default)]
 struct Resources {
     requests: BTreeMap<String, String>,
+    limits: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -130,6 +134,11 @@ struct Condition {
 }
 
 impl Container {
+    fn devices(&self) -> Devices {
+        let all = self.resources.requests.iter().chain(&self.resources.limits);
+        Devices::of_container(all.filter_map(|(name, count)| Some((name.as_str(), parse_quantity(count)?))))
+    }
+
     /// The flag may be inside a shell's script.
     fn batch_limit(&self) -> Option<u32> {
         let words = self
@@ -158,6 +167,13 @@ impl From<PodObject> for Pod {
             .zip(status.start_time);
         let fell = fell.is_some_and(|(fell, started)| fell.duration_since(started).as_secs() > 2);
         let unschedulable = condition("PodScheduled", "False").filter(|one| one.reason == "Unschedulable");
+        let ended = matches!(status.phase.as_str(), "Failed" | "Succeeded");
+        let devices = (!ended && unschedulable.is_none()).then(|| {
+            Devices::of_pod(
+                containers().map(Container::devices),
+                spec.init_containers.iter().map(Container::devices),
+            )
+        });
         let owner =
             metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
         Self {
@@ -167,8 +183,8 @@ impl From<PodObject> for Pod {
             labels: metadata.labels.into_iter().flatten().collect(),
             owner: owner.map(|owner| (owner.name, owner.uid)),
             ip: status.pod_ip.parse().ok(),
-            gone: metadata.deletion_timestamp.is_some()
-                || matches!(status.phase.as_str(), "Failed" | "Succeeded"),
+            gone: metadata.deletion_timestamp.is_some() || ended,
+            devices: devices.unwrap_or_default(),
             ready: ready.is_some(),
             been_ready: ready.is_some() || fell,
             created: metadata.creation_timestamp.map(|time| time.0),

@@ -5,7 +5,7 @@ use kube::api::{ApiResource, ObjectMeta, Patch, PatchParams, PostParams};
 use serde_json::json;
 
 use super::members::WORKER_INDEX;
-use super::{Api, ApiError, Selector, Trouble, Workload, once, read};
+use super::{Api, ApiError, Devices, Selector, Trouble, Workload, once, read};
 use crate::api::TargetRef;
 use crate::core::Revision;
 use crate::text::{clip, count, nearest};
@@ -29,6 +29,8 @@ pub struct Scale {
     pub revision: Option<Revision>,
     /// For a role: the role sets that each run its replicas.
     pub role_sets: Option<u32>,
+    /// What one more replica takes, where the spec shows it.
+    pub devices: Option<Devices>,
 }
 
 impl Scale {
@@ -102,13 +104,16 @@ impl TargetKind {
         target: &TargetRef,
         workload: &Workload,
     ) -> Result<Scale, Trouble> {
+        // A StormService that states no replicas runs one role set.
+        let role_sets = workload.replicas.unwrap_or(1);
         let known = |replicas, selector| Scale {
             uid: workload.uid.clone(),
             version: workload.version.clone(),
             replicas,
             selector,
             revision: Some(workload.revision),
-            role_sets: workload.replicas.filter(|_| target.scales_role),
+            role_sets: target.scales_role.then_some(role_sets),
+            devices: workload.devices.clone(),
         };
         let by_label = selector_by_convention(target);
         let role = target.role.as_ref().map(|name| {
@@ -124,7 +129,10 @@ impl TargetKind {
             })
         });
         match (role.transpose()?, workload.replicas) {
-            (Some(role), _) if target.scales_role => Ok(known(role.replicas, by_label)),
+            (Some(role), _) if target.scales_role => {
+                Ok(Scale { devices: Some(role.devices.times(role_sets)), ..known(role.replicas, by_label) })
+            }
+            (_, None) if target.kind == "StormService" => Ok(known(role_sets, by_label)),
             (_, Some(replicas)) if target.group == "apps" => Ok(known(replicas, workload.selector.clone())),
             _ => {
                 let mut scale = self.read_scale(api, namespace, target).await?;
@@ -133,6 +141,7 @@ impl TargetKind {
                     "LeaderWorkerSet" => selector.without(WORKER_INDEX),
                     _ => Some(selector),
                 };
+                scale.devices.clone_from(&workload.devices);
                 let own = scale.selector.and_then(whole);
                 scale.revision = (scale.version == workload.version).then_some(workload.revision);
                 let choices = if target.kind == "StormService" { [by_label, own] } else { [own, by_label] };

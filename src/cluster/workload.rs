@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use kube::api::DynamicObject;
 use serde_json::Value;
 
-use super::Selector;
+use super::{Devices, Selector};
 use crate::core::Revision;
 use crate::text::clip;
 
@@ -18,7 +18,11 @@ pub struct Workload {
     /// `spec.replicas` and `spec.selector`. For a custom kind, the `scale` subresource is the authority.
     pub replicas: Option<u32>,
     pub selector: Option<Selector>,
+    /// Those of one replica, where its spec shows them.
+    pub devices: Option<Devices>,
     pub roles: Vec<Role>,
+    /// Whether a StormService's `spec.mode`, if it has one, is Replica.
+    pub replica_mode: Option<bool>,
     /// The field managers that own `spec.replicas`.
     pub replica_managers: Vec<String>,
     /// Those that own a StormService's roles.
@@ -31,6 +35,7 @@ pub struct Workload {
 pub struct Role {
     pub name: String,
     pub replicas: u32,
+    pub devices: Devices,
 }
 
 fn whole(value: &Value) -> Option<u32> {
@@ -51,6 +56,7 @@ impl From<DynamicObject> for Workload {
                 name: role["name"].as_str().unwrap_or_default().to_owned(),
                 // AIBrix runs no pod for a role that states no replicas.
                 replicas: whole(&role["replicas"]).unwrap_or(0),
+                devices: Devices::of_role(role),
             });
         let mut conditions = data["status"]["conditions"].as_array().into_iter().flatten();
         let failure = conditions.find(|one| one["type"] == "ReplicaFailure" && one["status"] == "True");
@@ -66,6 +72,8 @@ impl From<DynamicObject> for Workload {
             deleting: metadata.deletion_timestamp.is_some(),
             replicas: whole(&data["spec"]["replicas"]),
             selector: Selector::from_json(&data["spec"]["selector"]),
+            devices: Devices::of_replica(&data["spec"]),
+            replica_mode: data["spec"]["mode"].as_str().map(|mode| mode == "Replica"),
             roles: roles.collect(),
             creation_failure: failure.and_then(|failure| failure["message"].as_str()).map(str::to_owned),
         }

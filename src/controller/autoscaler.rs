@@ -35,9 +35,8 @@ pub struct Seniority(Option<Timestamp>, bool, Option<u64>);
 
 pub const DUPLICATE: &str = "DuplicateAutoscaler";
 
-/// The same for two references to the same replicas.
-pub fn replicas_of(target: &TargetRef) -> (&str, &str, &str, Option<&str>) {
-    (&target.group, &target.kind, &target.name, target.scaled_role())
+pub fn workload_tag(target: &TargetRef) -> u64 {
+    tag((&target.group, &target.kind, &target.name))
 }
 
 impl Entry for Autoscaler {
@@ -71,7 +70,7 @@ impl Entry for Autoscaler {
             .config
             .iter()
             .filter(|_| !self.deleting)
-            .map(|config| tag(replicas_of(&config.target)))
+            .map(|config| workload_tag(&config.target))
             .collect()
     }
 }

@@ -18,7 +18,7 @@ use super::Shared;
 use super::autoscaler::Autoscaler;
 use super::report::{Report, Verdict};
 use crate::api::PodAutoscaler;
-use crate::api::status::{Decision, HISTORY_LENGTH, PodTally, ScalingEvent, Status};
+use crate::api::status::{Decision, HISTORY_LENGTH, PodTally, ScalingEvent, Status, history};
 use crate::cluster::{ApiError, FIELD_MANAGER, json_patch, once};
 use crate::core::Checkpoint;
 use crate::text::clip;
@@ -28,8 +28,8 @@ const READINGS_EVERY: Duration = Duration::from_secs(60);
 /// A condition that flaps gets this many writes at once, and then one every `REFILL`.
 const BURST: u32 = 10;
 const REFILL: Duration = Duration::from_secs(10);
-/// Passing states, which get no warning.
-const QUIET: [&str; 3] = ["WaitingForSamples", "NoReadyPods", "ScalingDisabled"];
+/// Passing or wanted states, which get no warning.
+const QUIET: [&str; 4] = ["Paused", "WaitingForSamples", "NoReadyPods", "ScalingDisabled"];
 
 pub struct Publisher {
     /// What the resource should show; its history is kept even while writes fail.
@@ -155,6 +155,7 @@ impl Publisher {
         status.desired_scale =
             report.decision.as_ref().map(|decision| whole(decision.desired)).or(status.actual_scale);
         status.scheduled_bounds.clone_from(&report.scheduled);
+        (status.gpus, status.predictive) = (report.gpus(), None);
         status.metrics = report.metrics_column();
         status.decision.clone_from(&report.decision);
         status.decision_time = report.decision.as_ref().map(|_| time.clone());
@@ -170,6 +171,8 @@ impl Publisher {
         };
         if event.success {
             status.last_scale_time = Some(time);
+            status.changes = status.known_changes();
+            history::record(&mut status.changes, (&event).into());
         } else if status.scaling_history.last().is_some_and(|last| last.error == event.error) {
             return None;
         }
@@ -285,7 +288,7 @@ fn stays_true(status: &Status) -> Duration {
 }
 
 fn readings_differ(old: &Status, new: &Status) -> bool {
-    (&old.decision, &old.checkpoint) != (&new.decision, &new.checkpoint)
+    (&old.decision, &old.checkpoint, old.gpus) != (&new.decision, &new.checkpoint, new.gpus)
         || !old.conditions.iter().map(|one| &one.message).eq(new.conditions.iter().map(|one| &one.message))
 }
 

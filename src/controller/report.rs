@@ -1,9 +1,9 @@
 //! What a round found, as conditions.
 
-use crate::api::status::{Decision, Plan, Rule, ScheduledBounds};
+use crate::api::status::{Decision, Gpus, Plan, Rule, ScheduledBounds};
 use crate::api::{Findings, joined};
 use crate::cluster::{Fleet, Trouble};
-use crate::core::Load;
+use crate::core::{Hold, Load};
 use crate::sources::{Context, Replies};
 use crate::text::number;
 
@@ -51,6 +51,8 @@ pub struct Report {
     pub steady: Verdict,
     /// After this round's change, if it made one.
     pub fleet: Option<Fleet>,
+    /// Those that its pods hold, and those of one replica.
+    pub gpus: [u32; 2],
     pub decision: Option<Decision>,
     pub max_replicas: Option<u32>,
     pub scheduled: Option<ScheduledBounds>,
@@ -82,6 +84,8 @@ impl Report {
             if let Some(trouble) = readable.find_map(|(replies, load)| replies.blindness(load, context)) {
                 let effect = if decision.leading().is_some() {
                     "Other sources can add replicas, but not remove any"
+                } else if decision.all_steps().any(|step| step.rule == Rule::Fallback) {
+                    "The fallback applies"
                 } else {
                     "The replicas are held"
                 };
@@ -95,6 +99,21 @@ impl Report {
             } else {
                 Verdict::yes("MetricsAvailable", "every source has a value")
             };
+    }
+
+    /// A pause or a pin takes the place of what the sources say, and passes on a fault of theirs.
+    pub fn held(&mut self, hold: Option<Hold>, replicas: u32) {
+        let Some(hold) = hold else { return };
+        let mut message = format!("held at {replicas} by {hold}; `inferscale resume` ends it");
+        if self.active.holds == Some(false) {
+            message += &format!(". Also {}: {}", self.active.reason, self.active.message);
+        }
+        self.active = Verdict::no("Paused", message);
+    }
+
+    pub fn gpus(&self) -> Option<Gpus> {
+        let [held, per_replica] = self.gpus;
+        Some(Gpus { held, ordered: self.fleet?.replicas.saturating_mul(per_replica), per_replica })
     }
 
     fn limited(&self) -> Verdict {
@@ -156,7 +175,11 @@ impl Report {
             return within.or(Some("<unknown>".into()));
         }
         let cells = decision.sources.iter().map(|advice| {
-            let replicas = advice.pods.map_or(decision.current.max(1), |pods| pods.answered);
+            let replicas = advice
+                .pods
+                .map(|pods| pods.answered)
+                .or(advice.ready_replicas)
+                .unwrap_or(decision.current.max(1));
             let load = advice
                 .working
                 .as_ref()

@@ -9,6 +9,8 @@ use crate::api::TargetRef;
 use crate::cluster::{ApiError, Scale, Trouble, Workload, is_older};
 
 pub struct Target {
+    /// As the spec has it, and as the workload's own mode makes it.
+    pub written: TargetRef,
     pub reference: TargetRef,
     namespace: String,
     slot: Arc<KindSlot>,
@@ -25,6 +27,7 @@ pub struct View {
 impl Target {
     pub fn new(shared: &Shared, namespace: &str, reference: &TargetRef) -> Self {
         Self {
+            written: reference.clone(),
             reference: reference.clone(),
             namespace: namespace.to_owned(),
             slot: shared.watches.slot(reference),
@@ -33,11 +36,13 @@ impl Target {
     }
 
     pub async fn view(&mut self, shared: &Shared) -> Result<View, Stale> {
-        let Self { reference, namespace, .. } = &*self;
+        let (reference, namespace) = (&self.written, &self.namespace);
         let kind = shared.watches.kind(&self.slot, reference).await?;
         kind.workloads.check(namespace)?;
         let workload = kind.workloads.get(namespace, &reference.name).filter(|workload| !workload.deleting);
         let workload = workload.ok_or_else(|| Trouble::not_found(namespace, reference))?;
+        self.reference = reference.under(workload.replica_mode);
+        let reference = &self.reference;
         // Where versions are not numbers, any other one counts as newer.
         let is_current = |known: &&Scale| {
             let older =

@@ -158,7 +158,7 @@ struct Autoscalers(Arc<Mutex<BTreeMap<(String, String), State>>>);
 type Series = Vec<(Vec<(&'static str, String)>, f64)>;
 type Definition = (&'static str, &'static str, MetricType, fn(&State) -> Series);
 
-const PER_AUTOSCALER: [Definition; 10] = [
+const PER_AUTOSCALER: [Definition; 12] = [
     (
         "autoscaler_current_replicas",
         "Replicas that the workload is told to run.",
@@ -177,6 +177,18 @@ const PER_AUTOSCALER: [Definition; 10] = [
     ("autoscaler_max_replicas", "The upper bound in force.", MetricType::Gauge, |state| {
         plain(state.report.max_replicas)
     }),
+    (
+        "autoscaler_gpus_held",
+        "GPUs that the workload's pods hold, terminating ones included.",
+        MetricType::Gauge,
+        |state| plain(state.report.gpus().map(|gpus| gpus.held)),
+    ),
+    (
+        "autoscaler_gpus_ordered",
+        "GPUs of the replicas that the workload is told to run.",
+        MetricType::Gauge,
+        |state| plain(state.report.gpus().map(|gpus| gpus.ordered)),
+    ),
     ("autoscaler_observed", "A source's fleet total.", MetricType::Gauge, |state| {
         per_source(state, |advice| Some(advice.working.as_ref()?.total))
     }),

@@ -14,7 +14,7 @@ use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::Instant;
 
-use super::autoscaler::{Autoscaler, replicas_of};
+use super::autoscaler::{Autoscaler, workload_tag};
 use super::cache::{Cache, Entry, Key, Stale, tag};
 use super::lock;
 use crate::api::{PodAutoscaler, TargetRef};
@@ -159,14 +159,19 @@ impl Watches {
     }
 
     /// The name of a valid autoscaler that has a better claim on the same replicas.
-    pub fn senior_to(&self, own: &Autoscaler, target: &TargetRef) -> Option<String> {
-        let mut rivals = self.autoscalers.find(&own.namespace, [tag(replicas_of(target))]);
+    pub fn senior_to(
+        &self,
+        own: &Autoscaler,
+        target: &TargetRef,
+        replica_mode: Option<bool>,
+    ) -> Option<String> {
+        let mut rivals = self.autoscalers.find(&own.namespace, [workload_tag(target)]);
         rivals.retain(|rival| {
             rival
                 .parsed
                 .config
                 .as_ref()
-                .is_some_and(|config| replicas_of(&config.target) == replicas_of(target))
+                .is_some_and(|config| config.target.under(replica_mode).replicas() == target.replicas())
         });
         let first = rivals.into_iter().min_by(|a, b| (a.seniority, &a.name).cmp(&(b.seniority, &b.name)))?;
         (first.name != own.name).then(|| first.name.clone())

@@ -102,16 +102,17 @@ impl Worker {
     ) -> Result<(), Stale> {
         let (shared, namespace) = (&self.shared, autoscaler.namespace.as_str());
         let now = tick.saturating_duration_since(shared.context.started);
-        self.session.take_if(|session| session.target.reference != config.target);
+        self.session.take_if(|session| session.target.written != config.target);
         let session = self.session.get_or_insert_with(|| Session::new(shared, autoscaler, config));
         session.follow(shared, autoscaler, config);
-        let (view, survey, epoch) = session.gather(shared, autoscaler, config, tick, report).await?;
+        let (view, survey, epoch) = session.gather(shared, autoscaler, tick, report).await?;
+        let target = &session.target.reference.clone();
         if session.uid.replace(view.scale.uid.clone()).is_none_or(|uid| uid != view.scale.uid) {
             (session.actor, session.capacity, session.swings) = Default::default();
             self.shadow.restart();
         }
 
-        let mut snapshot = survey.snapshot(&config.target, &view.scale, now, shared.interval);
+        let mut snapshot = survey.snapshot(target, &view.scale, now, shared.interval);
         snapshot.epoch = epoch;
         snapshot.workload.imagined = shared.shadow.then(|| self.shadow.replicas(view.scale.replicas));
         let proposal = step(&mut self.state, &session.policy, &snapshot);
@@ -119,8 +120,11 @@ impl Worker {
         shared.telemetry.decided(tick.elapsed());
 
         let Some(decision) = Decision::of(&proposal, &session.policy) else {
-            let message = format!("{} was set to 0 replicas; scale it up to resume", config.target);
-            report.active = Verdict::no("ScalingDisabled", message);
+            report.active = Verdict::no(
+                "ScalingDisabled",
+                format!("{target} was set to 0 replicas; scale it up to resume"),
+            );
+            report.held(proposal.bounds.hold, 0);
             self.shadow.restart();
             return Ok(());
         };
@@ -128,7 +132,7 @@ impl Worker {
             self.shadow.log(autoscaler, view.scale.replicas, &decision);
         }
         if proposal.desired < proposal.current && !shared.shadow {
-            Box::pin(shared.watches.confirm_members(namespace, &config.target, &view.scale)).await?;
+            Box::pin(shared.watches.confirm_members(namespace, target, &view.scale)).await?;
         }
         describe(shared, config, &view, &survey, &proposal, decision, report);
         session.swings.record(now, proposal.current);
@@ -138,14 +142,13 @@ impl Worker {
         };
         let (api, members) = (&shared.context.api, &survey.members);
         if !shared.shadow {
-            let hpa = shared.watches.hpa_on(namespace, &config.target);
-            report.sole_writer = session.actor.writers.check(now, &config.target, &view, hpa);
+            let hpa = shared.watches.hpa_on(namespace, target);
+            report.sole_writer = session.actor.writers.check(now, target, &view, hpa);
             let idlest_of = config.remove_idlest_first.then_some(&members.servers[..]);
             let order = Order { autoscaler, proposal: &proposal, view: &view, idlest_of };
             session.actor.act(shared, order, &mut session.target, &mut self.publisher, report).await;
         }
-        report.capacity =
-            session.capacity.check(api, now, namespace, &config.target, &view.workload, members).await;
+        report.capacity = session.capacity.check(api, now, namespace, target, &view.workload, members).await;
         Ok(())
     }
 }
@@ -172,6 +175,7 @@ fn describe(
         );
         report.active = Verdict::no("NoSelector", message);
     }
+    report.held(proposal.bounds.hold, proposal.desired);
     report.able.message.extend(view.scale.note(proposal.bounds.max).map(|note| format!("; {note}")));
     report.max_replicas = Some(proposal.bounds.max);
     report.scheduled = (!config.limits.schedules.is_empty()).then(|| ScheduledBounds::from(&proposal.bounds));
@@ -207,22 +211,22 @@ impl Session {
         &mut self,
         shared: &Shared,
         autoscaler: &Autoscaler,
-        config: &Config,
         tick: Instant,
         report: &mut Report,
     ) -> Result<(View, Survey, u64), Stale> {
-        let (watches, namespace, reference) =
-            (&shared.watches, autoscaler.namespace.as_str(), &config.target);
+        let (watches, namespace) = (&shared.watches, autoscaler.namespace.as_str());
         watches.autoscalers.check(namespace)?;
-        if let Some(senior) = watches.senior_to(autoscaler, reference) {
+        let View { scale: before, workload, .. } = self.target.view(shared).await?;
+        let reference = &self.target.reference;
+        if let Some(senior) = watches.senior_to(autoscaler, reference, workload.replica_mode) {
             let message = format!(
                 "PodAutoscaler {senior} is older and already scales {reference}; delete one of the two"
             );
             return Err(Trouble::new(DUPLICATE, message).into());
         }
-        let before = self.target.view(shared).await?.scale;
         let (members, epoch) = watches.members(namespace, reference, &before)?;
         report.fleet = Some(members.fleet);
+        report.gpus = [members.held.gpus(), members.per_replica(&before).gpus()];
         report.able = Verdict::yes("TargetFound", reference.can_be_scaled());
         let survey = self.collector.collect(members, before.selector.as_ref()).await;
 
@@ -230,7 +234,8 @@ impl Session {
         let view = self.target.view(shared).await?;
         let latest = watches.autoscalers.get(namespace, &autoscaler.name).filter(|latest| !latest.deleting);
         let unedited = latest.is_some_and(|latest| Arc::ptr_eq(&latest.parsed, &autoscaler.parsed))
-            && (&before.uid, before.replicas) == (&view.scale.uid, view.scale.replicas);
+            && (&before.uid, before.replicas, before.role_sets)
+                == (&view.scale.uid, view.scale.replicas, view.scale.role_sets);
         // A pod that left during the round is not a silent one: its load is in the others' readings.
         let silent =
             survey.sources.iter().flat_map(|replies| &replies.all).filter(|reply| reply.value.is_err());

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use kube::api::ApiResource;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::look::{Look, look};
+use super::{list, neighbours};
 use crate::api::manifest::{self, Manifest};
 use crate::api::status::Status;
-use crate::api::{Config, Findings, PodAutoscaler};
+use crate::api::{Config, Findings};
 use crate::cluster::read;
 use crate::core::Checkpoint;
 use crate::sources::Context;
@@ -48,6 +49,11 @@ pub async fn check(
 ) -> Result<Outcome> {
     let mut outcome =
         Outcome { no_cluster: cluster.as_ref().err().map(ToString::to_string), ..Outcome::default() };
+    let cluster = cluster.ok();
+    let webhooks = match &cluster {
+        Some(context) => neighbours::aibrix_webhooks(&context.api).await,
+        None => Vec::new(),
+    };
     for path in paths.iter().map(|path| expand(path)).collect::<Result<Vec<_>>>()?.concat() {
         let file = if path == Path::new("-") { "(stdin)".into() } else { path.display().to_string() };
         let mut findings = Findings::default();
@@ -57,8 +63,14 @@ pub async fn check(
             }
             Ok(found) => {
                 outcome.skipped += found.skipped;
-                for manifest in found.autoscalers {
-                    outcome.results.push(one(file.clone(), manifest, cluster.as_ref().ok(), namespace).await);
+                // Separate files are often alternatives, so only the documents of one are held together.
+                let beside: Vec<_> =
+                    found.autoscalers.iter().map(|one| one.document.clone()).chain(found.rivals).collect();
+                for mut manifest in found.autoscalers {
+                    neighbours::note_webhooks(&webhooks, &manifest.document["spec"], &mut manifest.findings);
+                    outcome
+                        .results
+                        .push(one(file.clone(), manifest, &beside, cluster.as_ref(), namespace).await);
                 }
                 continue;
             }
@@ -88,14 +100,27 @@ fn expand(path: &Path) -> Result<Vec<PathBuf>> {
 async fn one(
     file: String,
     manifest: Manifest,
+    beside: &[Value],
     context: Option<&Arc<Context>>,
     namespace: Option<&str>,
 ) -> Checked {
     let Manifest { name, config, mut findings, .. } = manifest;
+    findings.errors.extend(findings.warnings.extract_if(.., |problem| problem.is_grave));
+    let default =
+        namespace.or(context.map(|context| context.api.client.default_namespace())).unwrap_or("default");
+    let namespace = manifest.namespace.as_deref().unwrap_or(default);
+    if let Some(config) = &config {
+        let applied = match context {
+            Some(context) => neighbours::autoscalers_in(&context.api, namespace).await,
+            None => Vec::new(),
+        };
+        let beside = beside
+            .iter()
+            .filter(|other| other["metadata"]["namespace"].as_str().unwrap_or(default) == namespace);
+        neighbours::note_rivals(&name, &config.target, beside.chain(&applied), &mut findings);
+    }
     let mut live = None;
     if let Some((context, config)) = context.zip(config) {
-        let namespace =
-            manifest.namespace.as_deref().or(namespace).unwrap_or(context.api.client.default_namespace());
         match look(context, namespace, &config, checkpoint(context, namespace, &name, &config).await).await {
             // The workload may be in the same commit as its autoscaler.
             Err(trouble) => findings.warn("spec.scaleTargetRef", format!("no metric was tried: {trouble}")),
@@ -110,7 +135,7 @@ async fn one(
 
 /// What the controller remembers, if the manifest has been applied before.
 async fn checkpoint(context: &Context, namespace: &str, name: &str, config: &Config) -> Checkpoint {
-    let autoscalers = context.api.of_kind(&ApiResource::erase::<PodAutoscaler>(&()), Some(namespace));
+    let autoscalers = context.api.of_kind(&list::resource(), Some(namespace));
     let stored = read(|| autoscalers.get(name)).await;
     stored.map(|stored| Status::of(&stored.data).restore(Some(config))).unwrap_or_default()
 }

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::Result;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::DynamicObject;
 use serde::Serialize;
 
+use super::list;
 use super::look::{SourceLook, look};
-use crate::api::status::{Advice, Decision, Status};
-use crate::api::{Config, Metadata, PodAutoscaler, Problem};
-use crate::cluster::read;
+use crate::api::status::{Advice, Decision, Gpus, Status, history::Change};
+use crate::api::{Config, Metadata, Problem};
+use crate::core::Hold;
 use crate::sources::Context;
-use crate::text::{duration, nearest, number, seconds};
+use crate::text::{duration, number, seconds};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,11 +36,12 @@ pub struct Explanation {
     pub decision_age_seconds: u32,
     pub to_move: Vec<String>,
     pub conditions: Vec<Condition>,
-}
-
-/// "namespace prod", or "any namespace".
-pub fn place(namespace: Option<&str>) -> String {
-    namespace.map_or("any namespace".into(), |namespace| format!("namespace {namespace}"))
+    pub gpus: Option<Gpus>,
+    /// The one whose window is open.
+    pub schedule: Option<String>,
+    /// Those of the span that was asked for, if one was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Vec<Change>>,
 }
 
 /// Every autoscaler of a namespace, or of all; with a `name`, those that have it.
@@ -47,29 +49,31 @@ pub async fn explain_all(
     context: &Arc<Context>,
     namespace: Option<&str>,
     name: Option<&str>,
+    since: Option<Duration>,
 ) -> Result<Vec<Explanation>> {
-    let (autoscalers, all) =
-        (context.api.of_kind(&ApiResource::erase::<PodAutoscaler>(&()), namespace), ListParams::default());
-    let list = read(|| autoscalers.list(&all)).await.map_err(|error| match error.code {
-        Some(404) => anyhow!("the cluster has no PodAutoscaler CRD; install it with `inferscale crd | kubectl apply --server-side -f -`"),
-        _ => error.trouble("ApiUnavailable", "list podautoscalers").into(),
-    })?;
-    let (chosen, others): (Vec<_>, Vec<_>) =
-        list.items.into_iter().partition(|found| name.is_none() || found.metadata.name.as_deref() == name);
-    if let Some(name) = name.filter(|_| chosen.is_empty()) {
-        let near = nearest(name, others.iter().filter_map(|other| other.metadata.name.as_deref()));
-        let hint = near.map_or("try -n or -A".into(), |near| format!("the nearest is {near}"));
-        bail!("there is no PodAutoscaler {name} in {}; {hint}", place(namespace));
-    }
-    Ok(stream::iter(chosen).map(|resource| explain(context, resource)).buffered(8).collect().await)
+    let chosen = list::named(&context.api, namespace, name).await?;
+    Ok(stream::iter(chosen).map(|resource| explain(context, resource, since)).buffered(8).collect().await)
 }
 
-async fn explain(context: &Arc<Context>, DynamicObject { metadata, data, .. }: DynamicObject) -> Explanation {
+async fn explain(
+    context: &Arc<Context>,
+    DynamicObject { metadata, data, .. }: DynamicObject,
+    since: Option<Duration>,
+) -> Explanation {
     let (config, findings) = Config::parse(&Metadata::of(&metadata), &data["spec"]);
     let (namespace, status) = (metadata.namespace.unwrap_or_default(), Status::of(&data));
     let observed =
         status.condition("Ready").is_some_and(|ready| ready.observed_generation == metadata.generation);
+    let now = Timestamp::now();
+    let changes = since.map(|span| {
+        let is_recent =
+            |change: &Change| now.duration_since(change.time.0).as_secs_f64() <= span.as_secs_f64();
+        status.known_changes().into_iter().filter(is_recent).collect()
+    });
     let mut out = Explanation {
+        gpus: status.gpus,
+        schedule: config.as_ref().and_then(|config| Some(config.limits.at(now).schedule?.to_string())),
+        changes,
         name: metadata.name.unwrap_or_default(),
         target: config.as_ref().map(|config| config.target.to_string()),
         strategy: data["spec"]["scalingStrategy"].as_str().map(str::to_owned),
@@ -85,7 +89,7 @@ async fn explain(context: &Arc<Context>, DynamicObject { metadata, data, .. }: D
         let stopped = ["AbleToScale", "ScalingActive"]
             .iter()
             .filter_map(|kind| status.condition(kind))
-            .any(|one| observed && one.status != "True");
+            .any(|one| observed && one.status != "True" && one.reason != "Paused");
         match look(context, &out.namespace, config, status.restore(Some(config))).await {
             Ok(look) => {
                 (out.replicas, out.ready, out.sources) =
@@ -113,6 +117,12 @@ async fn explain(context: &Arc<Context>, DynamicObject { metadata, data, .. }: D
 /// What would have to change for the fleet to grow, and to shrink.
 fn to_move(config: &Config, decision: &Decision, age: u32) -> Vec<String> {
     let bounds = config.limits.at(Timestamp::now());
+    if let Some(hold) = bounds.hold {
+        let wait = if matches!(hold, Hold::Pinned(pin) if pin.until.is_some()) { "wait, or " } else { "" };
+        return vec![format!("it is held by {hold}; {wait}run `inferscale resume`")];
+    }
+    let of_schedule =
+        bounds.schedule.as_ref().map(|name| format!(" under schedule {name}")).unwrap_or_default();
     let settings = &config.settings;
     let seeing = || decision.sources.iter().filter_map(|advice| Some((advice, advice.working.as_ref()?)));
     let thresholds = |advice: &Advice| settings.thresholds(advice.target, decision.desired);
@@ -136,7 +146,7 @@ fn to_move(config: &Config, decision: &Decision, age: u32) -> Vec<String> {
     });
 
     let up = if decision.desired >= bounds.max {
-        format!("raise maxReplicas, which is {}", bounds.max)
+        format!("raise maxReplicas, which is {}{of_schedule}", bounds.max)
     } else if let Some(total) = &total {
         format!("the total must pass {} {total}", decision.desired)
     } else if seeing().next().is_none() {
@@ -158,7 +168,9 @@ fn to_move(config: &Config, decision: &Decision, age: u32) -> Vec<String> {
         .max_by_key(|(left, _)| *left);
     let wants_fewer = seeing().all(|(_, working)| working.wanted < decision.desired);
     let down = match waiting {
-        _ if decision.desired <= bounds.min => format!("lower minReplicas, which is {}", bounds.min),
+        _ if decision.desired <= bounds.min => {
+            format!("lower minReplicas, which is {}{of_schedule}", bounds.min)
+        }
         _ if decision.desired == 1 && !config.limits.may_reach_zero => {
             "add a source or schedule that can wake it from 0".into()
         }

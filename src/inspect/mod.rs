@@ -1,8 +1,12 @@
-//! What `check` and `explain` find out. Nothing here prints.
+//! What the commands on autoscalers find out, and do. Nothing here prints.
 
 pub mod check;
 pub mod convert;
 pub mod explain;
+pub mod hold;
+pub mod list;
 mod look;
+mod neighbours;
+pub mod status;
 
 pub use look::SourceLook;

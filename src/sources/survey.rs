@@ -25,7 +25,7 @@ impl Survey {
             been_ready: pod.been_ready,
         };
         let id = target.role.as_ref().map_or(scale.uid.clone(), |role| {
-            format!("{}/{role}{}", scale.uid, if target.scales_role { "" } else { "/replica" })
+            format!("{}/{role}{}", scale.uid, if scale.role_sets.is_some() { "" } else { "/replica" })
         });
         Snapshot {
             now,

@@ -168,6 +168,11 @@ fn a_storm_service_scales_by_role_by_one_roles_load_and_as_a_whole() {
     scene.until("the total to be named", || {
         note().contains("4 role sets runs that role, so maxReplicas 20 allows 80 replicas")
     });
+
+    // The workload's own mode overrides the annotation, and it need not state its replicas.
+    scene.client.patch(&path, &json!({"spec": {"mode": "Replica", "replicas": null}})).unwrap();
+    scene.reports("decode", "AbleToScale", "DuplicateAutoscaler");
+    settles(&scene, &path, "/spec/replicas", 4);
 }
 
 #[test]

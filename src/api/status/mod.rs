@@ -1,6 +1,7 @@
 //! The status. Its first six fields are AIBrix's; AIBrix's CRD prunes the rest.
 
 mod decision;
+pub mod history;
 mod plan;
 mod stored;
 
@@ -48,6 +49,16 @@ pub struct Status {
     /// When that decision was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decision_time: Option<Time>,
+    /// The workload's accelerators.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<Gpus>,
+    /// Up to 40 changes of the replicas in the last week, oldest first. The smallest go first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<history::Change>,
+    /// AIBrix's forecast. It is accepted, and cleared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub predictive: Option<serde_json::Value>,
     /// What the autoscaler must remember through a restart, in a versioned form of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
@@ -84,6 +95,17 @@ pub struct ScheduledBounds {
     pub effective_max_replicas: i32,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Gpus {
+    /// By its pods, terminating ones included, and not those that find no node.
+    pub held: u32,
+    /// For the replicas that it has been told to run.
+    pub ordered: u32,
+    /// For one replica, all pods of a group counted.
+    pub per_replica: u32,
+}
+
 fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
@@ -92,6 +114,12 @@ impl Status {
     /// The status of a stored resource. One that cannot be read is as good as none: it is rewritten.
     pub fn of(resource: &serde_json::Value) -> Self {
         Self::deserialize(&resource["status"]).unwrap_or_default()
+    }
+
+    /// Where a CRD prunes `changes`, or an earlier release wrote the status, the last five stand in.
+    pub fn known_changes(&self) -> Vec<history::Change> {
+        let last = self.scaling_history.iter().filter(|event| event.success).map(Into::into);
+        if self.changes.is_empty() { last.collect() } else { self.changes.clone() }
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

@@ -1,6 +1,7 @@
 //! The round as a whole, in a closed loop with a made-up workload.
 
 mod arithmetic;
+mod controls;
 mod faults;
 mod injection;
 mod knative;

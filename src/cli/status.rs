@@ -1,0 +1,92 @@
+//! `inferscale status`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::options::kubernetes_name;
+use super::output::{Format, columns, print, print_json};
+use crate::cluster::Connection;
+use crate::inspect::list::place;
+use crate::inspect::status::{LastChange, Line, Overview, overview};
+use crate::text::{clip, count};
+
+/// Show a line for each autoscaler: replicas, GPUs, load, what holds it and its last change
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  inferscale status -A\n  inferscale status -n prod -o json")]
+pub struct Args {
+    /// The namespace [default: the kubeconfig's]
+    #[arg(short, long, value_name = "NS", value_parser = kubernetes_name)]
+    namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// The output format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let api = args.connection.connect().await?;
+    let scope = Some(args.namespace.as_deref().unwrap_or(api.client.default_namespace()))
+        .filter(|_| !args.all_namespaces);
+    let overview = overview(&api, scope).await?;
+    match args.output {
+        Format::Json => print_json(&overview),
+        Format::Text if overview.items.is_empty() => {
+            print(&format!("There is no PodAutoscaler in {}.", place(scope)))
+        }
+        Format::Text => print(&text(&overview, args.all_namespaces)),
+    }
+}
+
+fn text(Overview { items, totals }: &Overview, with_namespace: bool) -> String {
+    let header = [
+        "NAMESPACE",
+        "NAME",
+        "STRATEGY",
+        "REPLICAS",
+        "GPUS HELD/ORDERED",
+        "LOAD/TARGET",
+        "HELD BY",
+        "LAST CHANGE",
+    ];
+    let row = |line: &Line| {
+        let cells = [
+            Some(line.namespace.clone()),
+            Some(line.name.clone()),
+            Some(line.strategy.clone()),
+            line.replicas.map(|replicas| replicas.to_string()),
+            line.gpus.map(|gpus| format!("{}/{}", gpus.held, gpus.ordered)),
+            line.load.clone(),
+            line.held_by.clone(),
+            line.last_change
+                .as_ref()
+                .map(|LastChange { time, from, to }| format!("{from} -> {to}, {} ago", age(*time))),
+        ];
+        cells.map(|cell| cell.map_or("-".to_owned(), |cell| clip(&cell, 253)))
+    };
+    let rows = [header.map(str::to_owned)].into_iter().chain(items.iter().map(row));
+    format!(
+        "{}\n{}, {} not ready; {}; {} held, {} ordered",
+        columns("", rows.map(|row| row[usize::from(!with_namespace)..].to_vec())),
+        count(totals.autoscalers, "autoscaler"),
+        totals.not_ready,
+        count(totals.replicas, "replica"),
+        count(totals.gpus_held, "GPU"),
+        totals.gpus_ordered,
+    )
+}
+
+/// In one unit, as kubectl gives it.
+fn age(time: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(time).as_secs().max(0);
+    let (unit, name) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
+        .into_iter()
+        .find(|(unit, _)| seconds >= 2 * unit)
+        .unwrap_or((1, 's'));
+    format!("{}{name}", seconds / unit)
+}

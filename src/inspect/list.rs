@@ -1,0 +1,49 @@
+//! Finding autoscalers in the cluster, by name or all of them.
+
+use anyhow::{Result, anyhow, bail};
+use kube::api::{ApiResource, ListParams};
+use kube::core::{ObjectList, Request};
+use serde::de::DeserializeOwned;
+
+use crate::api::PodAutoscaler;
+use crate::cluster::{Api, read};
+use crate::text::nearest;
+
+/// "namespace prod", or "any namespace".
+pub fn place(namespace: Option<&str>) -> String {
+    namespace.map_or("any namespace".into(), |namespace| format!("namespace {namespace}"))
+}
+
+pub fn resource() -> ApiResource {
+    ApiResource::erase::<PodAutoscaler>(&())
+}
+
+/// Those of a namespace, or of all, parsed only as far as `T` needs.
+pub async fn autoscalers<T: DeserializeOwned + Clone>(api: &Api, namespace: Option<&str>) -> Result<Vec<T>> {
+    let request = Request::new(api.of_kind(&resource(), namespace).resource_url());
+    let list = read(|| async {
+        let request = request.list(&ListParams::default()).map_err(kube::Error::BuildRequest)?;
+        api.client.request::<ObjectList<T>>(request).await
+    });
+    Ok(list.await.map_err(|error| match error.code {
+        Some(404) => anyhow!("the cluster has no PodAutoscaler CRD; install it with `inferscale crd | kubectl apply --server-side -f -`"),
+        _ => error.trouble("ApiUnavailable", "list podautoscalers").into(),
+    })?.items)
+}
+
+/// With a `name`, those that have it, of which there must be one.
+pub async fn named(
+    api: &Api,
+    namespace: Option<&str>,
+    name: Option<&str>,
+) -> Result<Vec<kube::api::DynamicObject>> {
+    let all: Vec<kube::api::DynamicObject> = autoscalers(api, namespace).await?;
+    let (chosen, others): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|found| name.is_none() || found.metadata.name.as_deref() == name);
+    if let Some(name) = name.filter(|_| chosen.is_empty()) {
+        let near = nearest(name, others.iter().filter_map(|other| other.metadata.name.as_deref()));
+        let hint = near.map_or("try another with -n".into(), |near| format!("the nearest is {near}"));
+        bail!("there is no PodAutoscaler {name} in {}; {hint}", place(namespace));
+    }
+    Ok(chosen)
+}

@@ -1,0 +1,133 @@
+//! What else would act on a manifest or its target: other autoscalers, and AIBrix's webhooks.
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::api::{ApiResource, ListParams};
+use serde_json::{Value, json};
+
+use super::list;
+use crate::api::{Config, Findings, Metadata, TargetRef};
+use crate::cluster::{Api, read};
+use crate::text::clip;
+
+const WEBHOOKS: [&str; 2] = ["mpodautoscaler-v1alpha1.kb.io", "vpodautoscaler-v1alpha1.kb.io"];
+/// What AIBrix's webhooks know of a spec, a source and a schedule.
+const AIBRIX_FIELDS: [&str; 22] = [
+    "scaleTargetRef",
+    "subTargetSelector",
+    "minReplicas",
+    "maxReplicas",
+    "schedules",
+    "metricsSources",
+    "observeWindowSeconds",
+    "panicWindowSeconds",
+    "scalingStrategy",
+    "predictive",
+    "metricSourceType",
+    "protocolType",
+    "endpoint",
+    "path",
+    "port",
+    "targetMetric",
+    "targetValue",
+    "name",
+    "timezone",
+    "daysOfWeek",
+    "startTime",
+    "endTime",
+];
+
+/// Resources of one kind, as documents. What the caller may not list is left unchecked.
+async fn documents(api: &Api, kind: ApiResource, namespace: Option<&str>) -> Vec<Value> {
+    let (objects, all) = (api.of_kind(&kind, namespace), ListParams::default());
+    let found = read(|| objects.list(&all)).await.into_iter().flatten();
+    let document = |object| {
+        let mut document = json!(object);
+        document["kind"] = json!(kind.kind);
+        document
+    };
+    found.map(document).collect()
+}
+
+pub async fn autoscalers_in(api: &Api, namespace: &str) -> Vec<Value> {
+    let hpas = ApiResource::erase::<HorizontalPodAutoscaler>(&());
+    [documents(api, list::resource(), Some(namespace)).await, documents(api, hpas, Some(namespace)).await]
+        .concat()
+}
+
+/// `others` are of the manifest's namespace, and may include the manifest itself.
+pub fn note_rivals<'a>(
+    name: &str,
+    target: &TargetRef,
+    others: impl Iterator<Item = &'a Value>,
+    findings: &mut Findings,
+) {
+    for other in others {
+        let (kind, reference) =
+            (other["kind"].as_str().unwrap_or_default(), &other["spec"]["scaleTargetRef"]);
+        let own_name = clip(other["metadata"]["name"].as_str().unwrap_or_default(), 253);
+        let message = if kind == "PodAutoscaler" {
+            let config = Config::parse(&Metadata::of_json(&other["metadata"]), &other["spec"]).0;
+            let is_rival = own_name != name
+                && config.is_some_and(|config| config.target.replicas() == target.replicas());
+            is_rival.then(|| format!("PodAutoscaler {own_name} also scales {target}, and only the older would act; delete one, or give this one its name"))
+        } else {
+            let is_rival = reference["name"] == *target.name
+                && reference["kind"].as_str().unwrap_or("Deployment") == target.kind;
+            let owner = other["metadata"]["ownerReferences"]
+                .get(0)
+                .and_then(|owner| Some((owner["kind"].as_str()?, owner["name"].as_str()?)));
+            let what = owner.map_or("it".to_owned(), |(kind, name)| clip(&format!("its {kind} {name}"), 320));
+            (is_rival && !target.scales_role).then(|| format!("{kind} {own_name} also scales {target}, and the two would undo each other; delete {what}, or run inferscale as a shadow until then"))
+        };
+        if let Some(message) =
+            message.filter(|message| findings.errors.iter().all(|known| known.message != *message))
+        {
+            findings.error("spec.scaleTargetRef", message);
+        }
+    }
+}
+
+/// Each of AIBrix's webhooks on PodAutoscalers, with where it is configured.
+pub async fn aibrix_webhooks(api: &Api) -> Vec<String> {
+    let mut found = Vec::new();
+    for kind in [
+        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
+        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
+    ] {
+        for configuration in documents(api, kind.clone(), None).await {
+            let names = configuration["webhooks"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|hook| hook["name"].as_str());
+            let holder = configuration["metadata"]["name"].as_str().unwrap_or_default();
+            found.extend(
+                names
+                    .filter(|name| WEBHOOKS.contains(name))
+                    .map(|name| format!("{name} from {} {holder}", kind.kind)),
+            );
+        }
+    }
+    found
+}
+
+pub fn note_webhooks(webhooks: &[String], spec: &Value, findings: &mut Findings) {
+    if webhooks.is_empty() {
+        return;
+    }
+    let entries =
+        ["metricsSources", "schedules"].into_iter().filter_map(|key| spec[key].as_array()).flatten();
+    let mut fields =
+        [spec].into_iter().chain(entries).filter_map(Value::as_object).flat_map(|fields| fields.keys());
+    let fix = format!("once its autoscaler is off, remove {}", webhooks.join(" and "));
+    match fields.find(|field| !AIBRIX_FIELDS.contains(&field.as_str())) {
+        Some(field) => findings
+            .error("spec", format!("AIBrix's webhooks would strip or refuse {}; {fix}", clip(field, 60))),
+        None => {
+            findings.warn("spec", format!("AIBrix's webhooks strip or refuse what it does not know; {fix}"))
+        }
+    }
+}
