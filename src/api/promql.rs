@@ -4,8 +4,11 @@
 //! VictoriaMetrics, so the query is read as words.
 
 /// How the names of metrics begin that only a running engine has.
-const ENGINE_PREFIXES: [&str; 8] =
-    ["vllm:", "vllm_", "sglang:", "sglang_", "tgi_", "trtllm_", "llamacpp:", "lmdeploy:"];
+const ENGINE_PREFIXES: [&str; 9] =
+    ["vllm:", "vllm_", "ray_vllm", "sglang:", "sglang_", "tgi_", "trtllm_", "llamacpp:", "lmdeploy:"];
+/// The production stack's router gives its own metrics vLLM's prefix. These move with no engine
+/// running. Its others are kept for each engine, and so can wake nothing.
+const ROUTER_PREFIXES: [&str; 3] = ["vllm:num_incoming_requests", "vllm:semantic_cache_", "vllm_pii_"];
 /// How those end that do not grow with the fleet.
 const LEVEL_SUFFIXES: [&str; 8] =
     ["_seconds", "_latency", "_ms", "_perc", "_percent", "_ratio", "_utilization", "_usage"];
@@ -71,9 +74,9 @@ pub fn level(query: &str) -> Option<&'static str> {
 /// Whether all that it reads goes when the engines' pods do.
 pub fn reads_only_engines(query: &str) -> bool {
     let words = words(query);
-    // The production stack's router gives its own metrics vLLM's prefix.
     let is_engines = |name: &str| {
-        ENGINE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !name.contains("incoming")
+        let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        begins(&ENGINE_PREFIXES) && !begins(&ROUTER_PREFIXES)
     };
     metrics(&words).next().is_some() && metrics(&words).all(is_engines)
 }
@@ -107,5 +110,15 @@ mod tests {
             "vector(1)",
         ];
         assert_eq!(queries.map(reads_only_engines), [true, false, false]);
+    }
+
+    #[test]
+    fn of_the_routers_names_only_those_that_move_with_no_engine_can_wake_a_fleet() {
+        let queries = [
+            "sum(rate(vllm:num_incoming_requests_total[1m]))",
+            "sum(vllm:current_qps)",
+            "sum(ray_vllm_num_requests_waiting)",
+        ];
+        assert_eq!(queries.map(reads_only_engines), [false, true, true]);
     }
 }

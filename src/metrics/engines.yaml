@@ -31,6 +31,41 @@ engines:
       used: [tgi_request_success]
   llamacpp:
     aliases: [llama.cpp, llama-cpp]
+  lmdeploy: {}
+  # vLLM under Ray Serve. Ray repeats each counter as a gauge without _total.
+  ray:
+    aliases: [ray-serve, rayserve]
+  # Most of its names are the logical names themselves, and so need no label.
+  nim:
+    aliases: [nvidia-nim]
+
+  # Gateways. Besides a counter, `used` has the gauges that rise while a request
+  # is held, so that a name which this version lacks does not read as idle.
+  dynamo:
+    aliases: [dynamo-frontend]
+    bornOnFirstUse:
+      kinds: [gauge, counter]
+      prefixes: [dynamo_frontend_]
+      used: [dynamo_frontend_requests_total, dynamo_frontend_inflight_requests]
+  epp:
+    aliases: [endpoint-picker]
+    bornOnFirstUse:
+      kinds: [gauge, counter]
+      prefixes: [llm_d_epp_, inference_extension_, inference_objective_]
+      used:
+        - llm_d_epp_request_total
+        - llm_d_epp_request_error_total
+        - llm_d_epp_flow_control_queue_size
+        - inference_objective_request_total
+        - inference_objective_request_error_total
+        - inference_extension_flow_control_queue_size
+  # `vllm:` alone would take an engine's page for the router's.
+  production-stack:
+    aliases: [vllm-router]
+    bornOnFirstUse:
+      kinds: [counter]
+      prefixes: ["vllm:num_incoming_requests", router_cpu_usage_percent]
+      used: ["vllm:current_qps"]
 
 metrics:
   # Queues
@@ -63,6 +98,11 @@ metrics:
       xllm: [num_waiting_requests]
       tgi: [tgi_queue_size]
       llamacpp: ["llamacpp:requests_deferred"]
+      # Past the engine's slots, requests wait in the API server.
+      lmdeploy:
+        - {name: "lmdeploy:num_requests_waiting", plus: ["lmdeploy:num_api_requests_waiting"]}
+      ray: [ray_vllm_num_requests_waiting]
+      nim: [num_requests_waiting]
 
   num_requests_running:
     kind: gauge
@@ -76,6 +116,9 @@ metrics:
       xllm: [num_running_requests]
       tgi: [tgi_batch_current_size]
       llamacpp: ["llamacpp:requests_processing"]
+      lmdeploy: ["lmdeploy:num_requests_running"]
+      ray: [ray_vllm_num_requests_running]
+      nim: [num_requests_running]
 
   # SGLang does not swap; AIBrix reads its retracted requests under this name.
   num_requests_swapped:
@@ -117,6 +160,9 @@ metrics:
         - {name: nv_trt_llm_kv_cache_block_metrics, matchLabels: {kv_cache_block_type: fraction}}
       # The second is AIBrix's spelling, kept for pods set up to match it.
       xllm: [kv_cache_utilization_perc, kv_cache_utilization]
+      lmdeploy: ["lmdeploy:gpu_cache_usage_perc"]
+      ray: [ray_vllm_kv_cache_usage_perc, ray_vllm_gpu_cache_usage_perc]
+      nim: [gpu_cache_usage_perc]
 
   cpu_cache_usage_perc:
     kind: gauge
@@ -156,6 +202,8 @@ metrics:
       trtllm: [trtllm_request_success_total]
       xllm: [server_request_total_ok]
       tgi: [tgi_request_success]
+      lmdeploy: ["lmdeploy:request_success_total"]
+      ray: [ray_vllm_request_success_total]
 
   # Turned away at a capped queue. They are in no latency histogram.
   requests_refused_total:
@@ -170,6 +218,7 @@ metrics:
     engines:
       vllm: ["vllm:num_preemptions_total"]
       sglang: ["sglang:num_retracted_requests_total", sglang_num_retracted_requests_total]
+      ray: [ray_vllm_num_preemptions_total]
 
   prompt_tokens_total:
     kind: counter
@@ -180,6 +229,9 @@ metrics:
       trtllm: [trtllm_prompt_tokens_total]
       xllm: [num_processing_tokens_total_prompt]
       llamacpp: ["llamacpp:prompt_tokens_total"]
+      lmdeploy: ["lmdeploy:prompt_tokens_total"]
+      ray: [ray_vllm_prompt_tokens_total]
+      nim: [prompt_tokens_total]
 
   # The part of those that came from a cache, and so was not computed.
   prompt_tokens_cached_total:
@@ -189,6 +241,8 @@ metrics:
       vllm: ["vllm:prompt_tokens_cached_total", "vllm:prefix_cache_hits_total"]
       sglang: ["sglang:cached_tokens_total", sglang_cached_tokens_total]
       trtllm: [trtllm_prompt_cached_tokens_total]
+      lmdeploy: ["lmdeploy:cached_tokens_total"]
+      ray: [ray_vllm_prompt_tokens_cached_total, ray_vllm_prefix_cache_hits_total]
 
   generation_tokens_total:
     kind: counter
@@ -199,6 +253,9 @@ metrics:
       trtllm: [trtllm_generation_tokens_total]
       xllm: [num_processing_tokens_total_generated]
       llamacpp: ["llamacpp:tokens_predicted_total"]
+      lmdeploy: ["lmdeploy:generation_tokens_total"]
+      ray: [ray_vllm_generation_tokens_total]
+      nim: [generation_tokens_total]
 
   # llama.cpp has no histograms: its mean times are these two over the token counters.
   prompt_seconds_total:
@@ -234,6 +291,12 @@ metrics:
         - {name: num_processing_tokens_total_prompt, kind: counter}
       llamacpp:
         - {name: "llamacpp:prompt_tokens_total", kind: counter}
+      lmdeploy:
+        - {name: "lmdeploy:prompt_tokens_total", kind: counter}
+      ray:
+        - {name: ray_vllm_prompt_tokens_total, kind: counter}
+      nim:
+        - {name: prompt_tokens_total, kind: counter}
 
   avg_generation_throughput_toks_per_s:
     kind: gauge
@@ -249,6 +312,12 @@ metrics:
         - {name: num_processing_tokens_total_generated, kind: counter}
       llamacpp:
         - {name: "llamacpp:tokens_predicted_total", kind: counter}
+      lmdeploy:
+        - {name: "lmdeploy:generation_tokens_total", kind: counter}
+      ray:
+        - {name: ray_vllm_generation_tokens_total, kind: counter}
+      nim:
+        - {name: generation_tokens_total, kind: counter}
 
   # Latency
 
@@ -259,6 +328,9 @@ metrics:
       vllm: ["vllm:time_to_first_token_seconds"]
       sglang: ["sglang:time_to_first_token_seconds", sglang_time_to_first_token_seconds]
       trtllm: [trtllm_time_to_first_token_seconds]
+      lmdeploy: ["lmdeploy:time_to_first_token_seconds"]
+      ray: [ray_vllm_time_to_first_token_seconds]
+      nim: [time_to_first_token_seconds]
 
   # vLLM and SGLang observe every token; TensorRT-LLM and TGI one mean per
   # request, which gives a shorter tail.
@@ -275,6 +347,9 @@ metrics:
         - sglang_time_per_output_token_seconds
       trtllm: [trtllm_time_per_output_token_seconds]
       tgi: [tgi_request_mean_time_per_token_duration]
+      lmdeploy: ["lmdeploy:time_per_output_token_seconds"]
+      ray: [ray_vllm_inter_token_latency_seconds, ray_vllm_time_per_output_token_seconds]
+      nim: [time_per_output_token_seconds]
 
   # One mean per request.
   request_time_per_output_token_seconds:
@@ -284,6 +359,7 @@ metrics:
       vllm: ["vllm:request_time_per_output_token_seconds"]
       trtllm: [trtllm_time_per_output_token_seconds]
       tgi: [tgi_request_mean_time_per_token_duration]
+      ray: [ray_vllm_request_time_per_output_token_seconds]
 
   # What an objective on the time per output token is held against: one mean
   # per request where the engine has that, and else each token's own time.
@@ -297,6 +373,12 @@ metrics:
         - "vllm:time_per_output_token_seconds"
       sglang: ["sglang:inter_token_latency_seconds", sglang_inter_token_latency_seconds]
       trtllm: [trtllm_time_per_output_token_seconds]
+      lmdeploy: ["lmdeploy:time_per_output_token_seconds"]
+      ray:
+        - ray_vllm_request_time_per_output_token_seconds
+        - ray_vllm_inter_token_latency_seconds
+        - ray_vllm_time_per_output_token_seconds
+      nim: [time_per_output_token_seconds]
 
   e2e_request_latency_seconds:
     kind: histogram
@@ -306,6 +388,9 @@ metrics:
       sglang: ["sglang:e2e_request_latency_seconds", sglang_e2e_request_latency_seconds]
       trtllm: [trtllm_e2e_request_latency_seconds]
       tgi: [tgi_request_duration]
+      lmdeploy: ["lmdeploy:e2e_request_latency_seconds"]
+      ray: [ray_vllm_e2e_request_latency_seconds]
+      nim: [e2e_request_latency_seconds]
 
   request_queue_time_seconds:
     kind: histogram
@@ -315,6 +400,8 @@ metrics:
       sglang: ["sglang:queue_time_seconds", sglang_queue_time_seconds]
       trtllm: [trtllm_request_queue_time_seconds]
       tgi: [tgi_request_queue_duration]
+      lmdeploy: ["lmdeploy:request_queue_time_seconds"]
+      ray: [ray_vllm_request_queue_time_seconds]
 
   request_inference_time_seconds:
     kind: histogram
@@ -323,6 +410,8 @@ metrics:
       vllm: ["vllm:request_inference_time_seconds"]
       trtllm: [trtllm_request_inference_time_seconds]
       tgi: [tgi_request_inference_duration]
+      lmdeploy: ["lmdeploy:request_inference_time_seconds"]
+      ray: [ray_vllm_request_inference_time_seconds]
 
   request_prefill_time_seconds:
     kind: histogram
@@ -330,6 +419,8 @@ metrics:
     engines:
       vllm: ["vllm:request_prefill_time_seconds"]
       trtllm: [trtllm_request_prefill_time_seconds]
+      lmdeploy: ["lmdeploy:request_prefill_time_seconds"]
+      ray: [ray_vllm_request_prefill_time_seconds]
 
   request_decode_time_seconds:
     kind: histogram
@@ -337,6 +428,8 @@ metrics:
     engines:
       vllm: ["vllm:request_decode_time_seconds"]
       trtllm: [trtllm_request_decode_time_seconds]
+      lmdeploy: ["lmdeploy:request_decode_time_seconds"]
+      ray: [ray_vllm_request_decode_time_seconds]
 
   # Mixes all stages unless the source's matchLabels picks a `stage`.
   per_stage_req_latency_seconds:
@@ -355,6 +448,9 @@ metrics:
       sglang: ["sglang:prompt_tokens_histogram", sglang_prompt_tokens_histogram]
       trtllm: [nv_llm_input_token_len]
       tgi: [tgi_request_input_length]
+      lmdeploy: ["lmdeploy:request_prompt_tokens"]
+      ray: [ray_vllm_request_prompt_tokens]
+      nim: [request_prompt_tokens]
 
   request_generation_tokens:
     kind: histogram
@@ -364,6 +460,8 @@ metrics:
       sglang: ["sglang:generation_tokens_histogram", sglang_generation_tokens_histogram]
       trtllm: [nv_llm_output_token_len]
       tgi: [tgi_request_generated_tokens]
+      lmdeploy: ["lmdeploy:request_generation_tokens"]
+      ray: [ray_vllm_request_generation_tokens]
 
   request_max_num_generation_tokens:
     kind: histogram
@@ -371,12 +469,14 @@ metrics:
     engines:
       vllm: ["vllm:request_max_num_generation_tokens"]
 
-  # Tokens per engine step: a histogram, despite its suffix.
+  # Tokens per engine step: a histogram, despite its suffix. LMDeploy's of this
+  # name counts each request of a step apart, so it is left out.
   iteration_tokens_total:
     kind: histogram
     unit: tokens
     engines:
       vllm: ["vllm:iteration_tokens_total"]
+      ray: [ray_vllm_iteration_tokens_total]
 
   # Prefix cache
 
@@ -394,6 +494,7 @@ metrics:
     unit: tokens
     engines:
       vllm: ["vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"]
+      ray: [ray_vllm_prefix_cache_queries_total]
 
   prefix_cache_hits_total:
     kind: counter
@@ -402,6 +503,8 @@ metrics:
       vllm: ["vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"]
       sglang: ["sglang:cached_tokens_total", sglang_cached_tokens_total]
       trtllm: [trtllm_prompt_cached_tokens_total]
+      lmdeploy: ["lmdeploy:cached_tokens_total"]
+      ray: [ray_vllm_prefix_cache_hits_total]
 
   external_prefix_cache_queries_total:
     kind: counter
@@ -476,3 +579,31 @@ metrics:
     unit: seconds
     engines:
       vllm: [http_request_duration_highr_seconds]
+
+  # Gateways
+  #
+  # These are a whole fleet's. They have rows of their own so that a strategy
+  # which tries every engine's names never takes them for one pod's.
+
+  gateway_requests_waiting:
+    kind: gauge
+    unit: requests
+    engines:
+      # Until the first token, so those in prefill count too.
+      dynamo: [dynamo_frontend_queued_requests]
+      epp: [llm_d_epp_flow_control_queue_size, inference_extension_flow_control_queue_size]
+
+  gateway_requests_in_flight:
+    kind: gauge
+    unit: requests
+    engines:
+      dynamo: [dynamo_frontend_active_requests, dynamo_frontend_inflight_requests]
+      epp: [llm_d_epp_request_running, inference_objective_running_requests]
+
+  gateway_requests_total:
+    kind: counter
+    unit: requests
+    engines:
+      dynamo: [dynamo_frontend_requests_started_total]
+      epp: [llm_d_epp_request_total, inference_objective_request_total]
+      production-stack: ["vllm:num_incoming_requests_total"]

@@ -31,6 +31,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} cannot get the pods that it ordered: {{ $labels.reason }}."
+      - alert: InferscalePaused
+        expr: min by (namespace, name) (inferscale_autoscaler_condition{condition="ScalingActive", reason="Paused"}) == 0
+        for: 12h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has been paused or pinned for 12 hours."
       - alert: InferscaleFallingBehind
         expr: sum by (job) (rate(inferscale_rounds_missed_total[5m])) / sum by (job) (rate(inferscale_rounds_total[5m])) > 0.05
         for: 10m

@@ -178,3 +178,115 @@ fn a_table_of_twenty_thousand_rows_and_engines_is_read_whole() {
     table.extend(&format!("metrics:\n{}", (0..20_000).map(row).collect::<String>())).unwrap();
     assert_eq!(read_all(&table, &Query::named("a19999"), Some("E19999"), &["r19999 3"]), Ok(3.0));
 }
+
+/// What an objective needs, under vLLM's older names with this prefix.
+fn page_with_prefix(prefix: &str) -> String {
+    let series = [
+        "num_requests_running 5",
+        "num_requests_waiting 3",
+        "gpu_cache_usage_perc 0.25",
+        "prompt_tokens_total 900",
+        "generation_tokens_total 90",
+        "time_to_first_token_seconds_count 2",
+        "time_to_first_token_seconds_sum 1",
+        "time_per_output_token_seconds_count 90",
+        "time_per_output_token_seconds_sum 3",
+    ];
+    series.map(|series| format!("{prefix}{series}\n")).concat()
+}
+
+fn read_for_an_objective(name: &str, page: &str) -> Result<f64, Absence> {
+    read_all(&table(), &Query { implied: true, ..Query::named(name) }, None, &[page])
+}
+
+#[test]
+fn lmdeploy_ray_and_nim_answer_logical_names_and_an_objective() {
+    for (engine, prefix) in [("LMDeploy", "lmdeploy:"), ("ray-serve", "ray_vllm_"), ("nim", "")] {
+        let page = page_with_prefix(prefix);
+        has_every_need_of_an_objective(page.as_bytes());
+        assert_eq!(read("num_requests_waiting", Some(engine), &page), Ok(3.0), "{engine}");
+        assert_eq!(read("kv_cache_usage_perc", Some(engine), &page), Ok(0.25), "{engine}");
+        let later = page.replace("prompt_tokens_total 900", "prompt_tokens_total 1000");
+        for name in ["prompt_tokens_total", "avg_prompt_throughput_toks_per_s"] {
+            assert_eq!(read_as(engine, name, Statistic::Mean, &[&page, &later]), Ok(10.0), "{engine} {name}");
+        }
+    }
+}
+
+#[test]
+fn lmdeploys_api_queue_counts_as_waiting() {
+    let page =
+        "lmdeploy:num_requests_waiting{engine=\"0\"} 2\nlmdeploy:num_api_requests_waiting{engine=\"0\"} 40\n";
+    assert_eq!(read("num_requests_waiting", Some("lmdeploy"), page), Ok(42.0));
+    assert_eq!(read("lmdeploy:num_requests_waiting", Some("lmdeploy"), page), Ok(2.0));
+}
+
+#[test]
+fn rays_replicas_on_one_pod_add_up_and_their_caches_average() {
+    let page = [("a", 1, 0.25), ("b", 4, 0.75)].map(|(id, waiting, cache)| {
+        let at = format!("{{ReplicaId=\"{id}\"}}");
+        format!("ray_vllm_num_requests_waiting{at} {waiting}\nray_vllm_kv_cache_usage_perc{at} {cache}\n")
+    });
+    assert_eq!(read("num_requests_waiting", Some("ray"), &page.concat()), Ok(5.0));
+    assert_eq!(read("kv_cache_usage_perc", Some("ray"), &page.concat()), Ok(0.5));
+}
+
+#[test]
+fn nims_bare_names_neither_gain_nor_lose_a_prefix() {
+    let (nim, vllm) = (page_with_prefix(""), page_with_prefix("vllm:"));
+    assert_eq!(read("num_requests_waiting", None, &nim), Ok(3.0));
+    for (name, engine, page) in [
+        ("vllm:num_requests_waiting", Some("nim"), &nim),
+        ("kv_cache_usage_perc", None, &nim),
+        ("num_requests_waiting", Some("nim"), &vllm),
+        ("num_requests_waiting", None, &vllm),
+    ] {
+        assert!(matches!(read(name, engine, page), Err(Absence::NotFound(_))), "{name} {engine:?}");
+    }
+    assert_eq!(read("gpu_cache_usage_perc", Some("vllm"), &vllm), Ok(0.25));
+}
+
+#[test]
+fn an_objective_knows_an_unlabelled_idle_engine_and_takes_no_gateway_for_one() {
+    assert_eq!(read_for_an_objective("prompt_tokens_total", "sglang:num_running_reqs 0\n"), Ok(0.0));
+    assert_eq!(read_for_an_objective("num_requests_waiting", "tgi_batch_current_max_tokens 0\n"), Ok(0.0));
+    for page in ["dynamo_frontend_queued_requests 7\n", "llm_d_epp_flow_control_queue_size 7\n"] {
+        assert!(read_for_an_objective("num_requests_waiting", page).is_err(), "{page}");
+    }
+}
+
+#[test]
+fn a_gateway_is_idle_until_its_first_request_which_then_counts() {
+    for (name, idle, first) in [
+        ("llm_d_epp_flow_control_queue_size", "llm_d_epp_info 1\n", 1.0),
+        ("inference_extension_flow_control_queue_size", "inference_extension_info 1\n", 1.0),
+        ("dynamo_frontend_queued_requests", "dynamo_frontend_disconnected_clients 0\n", 1.0),
+        ("vllm:num_incoming_requests_total", "router_cpu_usage_percent 2\n", 0.1),
+    ] {
+        assert_eq!(read(name, None, idle), Ok(0.0), "{name}");
+        let born = format!("{idle}{name}{{model=\"m\"}} 1\n");
+        assert_eq!(read_all(&table(), &Query::named(name), None, &[idle, &born]), Ok(first), "{name}");
+        assert!(read(name, None, &page_with_prefix("vllm:")).is_err(), "{name} on an engine's page");
+    }
+}
+
+#[test]
+fn a_name_that_a_busy_gateway_lacks_is_missing() {
+    for (name, page) in [
+        ("llm_d_epp_flow_control_queue_size", "llm_d_epp_request_total 9\n"),
+        ("llm_d_epp_flow_control_queue_size", "inference_extension_flow_control_queue_size 4\n"),
+        ("dynamo_frontend_active_requests", "dynamo_frontend_inflight_requests 4\n"),
+        ("vllm:num_incoming_requests_total", "router_cpu_usage_percent 2\nvllm:current_qps 4\n"),
+    ] {
+        assert!(matches!(read(name, None, page), Err(Absence::NotFound(_))), "{page}");
+    }
+}
+
+#[test]
+fn the_endpoint_pickers_two_spellings_of_its_queue_count_once() {
+    let page = ["llm_d_epp", "inference_extension"].map(|prefix| {
+        let name = format!("{prefix}_flow_control_queue_size");
+        format!("{name}{{priority=\"0\"}} 2\n{name}{{priority=\"1\"}} 3\n")
+    });
+    assert_eq!(read("gateway_requests_waiting", Some("epp"), &page.concat()), Ok(5.0));
+}
