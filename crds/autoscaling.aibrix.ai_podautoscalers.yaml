@@ -192,8 +192,15 @@ spec:
                 description: The metrics to scale on. The one that asks for the most replicas wins.
                 items:
                   properties:
+                    absent:
+                      description: >-
+                        zero takes a series that a good page lacks, or an empty query result, for 0. A
+                        failed read is still missing.
+                      enum:
+                      - zero
+                      type: string
                     activationValue:
-                      description: A workload at zero wakes only while this source is above it.
+                      description: "A workload at zero wakes only while this source is above it: a number, or a duration in ms or s."
                       maxLength: 64
                       type: string
                     aggregation:
@@ -204,6 +211,15 @@ spec:
                       - max
                       - min
                       type: string
+                    basicAuthSecretRef:
+                      description: A Secret with the keys username and password, to send as basic authentication.
+                      properties:
+                        name:
+                          description: The name of a Secret in this namespace.
+                          type: string
+                      required:
+                      - name
+                      type: object
                     bearerTokenSecretRef:
                       description: A token to send as a bearer, for a server started with an API key.
                       properties:
@@ -217,8 +233,23 @@ spec:
                       - key
                       - name
                       type: object
+                    eachAddress:
+                      description: Read every address behind the endpoint's name, and add them up.
+                      type: boolean
                     endpoint:
                       description: A host:port or a URL, for external, domain and prometheus sources.
+                      type: string
+                    headers:
+                      additionalProperties:
+                        type: string
+                      description: Headers to send, such as X-Scope-OrgID. Host and Authorization are refused.
+                      type: object
+                    interval:
+                      description: >-
+                        How often to read this source, from 1s to 1h. In between, its last reading
+                        stands. Defaults to every round.
+                      maxLength: 32
+                      minLength: 1
                       type: string
                     matchLabels:
                       additionalProperties:
@@ -278,14 +309,21 @@ spec:
                       - Value
                       type: string
                     targetValue:
-                      description: "What one replica should carry, in quotes: a number or quantity such as \"60\", \"0.5\", \"500m\", \"2Gi\" or \"50%\"."
+                      description: "What one replica should carry, in quotes: a number or quantity such as \"60\", \"0.5\", \"500m\", \"2Gi\" or \"50%\", or a duration in ms or s, such as \"50ms\"."
                       maxLength: 64
                       type: string
                       x-kubernetes-validations:
-                      - message: targetValue must be a number above zero, such as 60, 0.5, 500m, 2Gi or 50%
+                      - message: targetValue must be a number above zero, such as 60, 0.5, 500m, 2Gi, 50% or 50ms
                         rule: >-
                           self.matches('^
-                          *[+]?(0*[1-9][0-9]*[.]?[0-9]*|0*[.][0-9]*[1-9][0-9]*)([eE][-+]?[0-9]+|[numkMGTPE]|[KMGTPE]i| ?%)? *$')
+                          *[+]?(0*[1-9][0-9]*[.]?[0-9]*|0*[.][0-9]*[1-9][0-9]*)([eE][-+]?[0-9]+|[numkMGTPE]|[KMGTPE]i|m?s| ?%)? *$')
+                    timeout:
+                      description: >-
+                        How long one read may take, from 100ms to 2m. Defaults to the controller's
+                        scrape timeout.
+                      maxLength: 32
+                      minLength: 1
+                      type: string
                     tls:
                       description: How to check the server's certificate under https.
                       properties:
@@ -305,6 +343,15 @@ spec:
                               type: string
                           required:
                           - key
+                          - name
+                          type: object
+                        clientCertSecretRef:
+                          description: A Secret with the keys tls.crt and tls.key, to show to the server.
+                          properties:
+                            name:
+                              description: The name of a Secret in this namespace.
+                              type: string
+                          required:
                           - name
                           type: object
                         insecureSkipVerify:
@@ -334,6 +381,15 @@ spec:
               objective:
                 description: The latency to keep, under SLO.
                 properties:
+                  basicAuthSecretRef:
+                    description: A Secret with the keys username and password, to send as basic authentication.
+                    properties:
+                      name:
+                        description: The name of a Secret in this namespace.
+                        type: string
+                    required:
+                    - name
+                    type: object
                   bearerTokenSecretRef:
                     description: A token to send as a bearer, for a server started with an API key.
                     properties:
@@ -346,6 +402,11 @@ spec:
                     required:
                     - key
                     - name
+                    type: object
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: Headers to send. Host and Authorization are refused.
                     type: object
                   path:
                     description: Defaults to /metrics.
@@ -377,6 +438,13 @@ spec:
                     maxLength: 32
                     minLength: 1
                     type: string
+                  timeout:
+                    description: >-
+                      How long one read may take, from 100ms to 2m. Defaults to the controller's
+                      scrape timeout.
+                    maxLength: 32
+                    minLength: 1
+                    type: string
                   tls:
                     description: How to check the server's certificate under https.
                     properties:
@@ -396,6 +464,15 @@ spec:
                             type: string
                         required:
                         - key
+                        - name
+                        type: object
+                      clientCertSecretRef:
+                        description: A Secret with the keys tls.crt and tls.key, to show to the server.
+                        properties:
+                          name:
+                            description: The name of a Secret in this namespace.
+                            type: string
+                        required:
                         - name
                         type: object
                       insecureSkipVerify:
@@ -573,6 +650,34 @@ spec:
                 description: The replicas that the workload has been told to run.
                 format: int32
                 type: integer
+              changes:
+                description: >-
+                  Up to 40 changes of the replicas in the last week, oldest first. The smallest
+                  go first.
+                items:
+                  properties:
+                    from:
+                      description: The replicas before.
+                      format: int32
+                      type: integer
+                    reason:
+                      description: The arithmetic of its last step.
+                      type: string
+                    time:
+                      description: When its first step was made.
+                      format: date-time
+                      type: string
+                    to:
+                      description: The replicas after its last step.
+                      format: int32
+                      type: integer
+                  required:
+                  - from
+                  - reason
+                  - time
+                  - to
+                  type: object
+                type: array
               checkpoint:
                 description: >-
                   What the autoscaler must remember through a restart, in a versioned form of its
@@ -960,6 +1065,29 @@ spec:
                 description: The replicas that the last decision asked for.
                 format: int32
                 type: integer
+              gpus:
+                description: The workload's accelerators.
+                properties:
+                  held:
+                    description: By its pods, terminating ones included, and not those that find no node.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  ordered:
+                    description: For the replicas that it has been told to run.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  perReplica:
+                    description: For one replica, all pods of a group counted.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - held
+                - ordered
+                - perReplica
+                type: object
               lastScaleTime:
                 description: When the autoscaler last changed the replicas.
                 format: date-time
@@ -967,6 +1095,10 @@ spec:
               metrics:
                 description: Each source's load per replica against its target.
                 type: string
+              predictive:
+                description: AIBrix's forecast. It is accepted, and cleared.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               scalingHistory:
                 description: The last five changes of the replicas, oldest first.
                 items:

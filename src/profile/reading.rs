@@ -6,6 +6,7 @@ use super::tally::Quantity;
 use crate::metrics::{Figures, Found, Histogram, Lookup, Page, Query, Table, Wanted};
 
 const PROCESS_START: &str = "process_start_time_seconds";
+const BARE_NAME: &str = "generation_tokens_total";
 
 const LOGICAL_NAMES: [(Quantity, &str); 15] = [
     (Quantity::Running, "num_requests_running"),
@@ -39,6 +40,8 @@ pub struct Reading {
 
 pub struct Reader {
     lookups: Vec<(Quantity, Lookup)>,
+    /// The engine whose own names are the logical ones, and so are never found through the table.
+    bare_engine: Option<String>,
     pub wanted: Wanted,
 }
 
@@ -49,7 +52,8 @@ impl Reader {
         let lookups: Vec<_> =
             LOGICAL_NAMES.iter().map(|(quantity, name)| (*quantity, lookup(name))).collect();
         let names = lookups.iter().flat_map(|(_, lookup)| lookup.names()).chain([PROCESS_START]);
-        Self { wanted: Wanted::new(names), lookups }
+        let bare_engine = table.logical_name(BARE_NAME).map(|(_, engine)| engine.to_owned());
+        Self { wanted: Wanted::new(names), lookups, bare_engine }
     }
 
     pub fn read(&self, page: &Page) -> Reading {
@@ -73,6 +77,9 @@ impl Reader {
                 }
                 Err(_) => drop(reading.unusable.insert(*quantity)),
             }
+        }
+        if reading.engine.is_none() && !page.series(BARE_NAME).is_empty() {
+            reading.engine.clone_from(&self.bare_engine);
         }
         reading
     }

@@ -43,6 +43,14 @@ fn every_engine_is_told_by_its_names_and_what_it_lacks_is_absent() {
             Some(0.02),
         ),
         (
+            "lmdeploy",
+            "lmdeploy:generation_tokens_total 100;lmdeploy:request_success_total 4",
+            Some(4.0),
+            None,
+        ),
+        ("nim", "generation_tokens_total 100;request_success_total 4", Some(4.0), None),
+        ("ray", "ray_vllm_generation_tokens_total 100;ray_vllm_request_success_total 4", Some(4.0), None),
+        (
             "sglang",
             "sglang:generation_tokens_total{tp_rank=\"0\"} 100;sglang:generation_tokens_total{tp_rank=\"1\"} 100;\
             sglang:num_requests_total 4;sglang:inter_token_latency_seconds_sum 2;sglang:inter_token_latency_seconds_count 100",
@@ -73,7 +81,8 @@ fn every_engine_is_told_by_its_names_and_what_it_lacks_is_absent() {
         ),
         ("xllm", "num_processing_tokens_total_generated 100;server_request_total_ok 4", Some(4.0), None),
     ];
-    assert!(table().engines().eq(cases.map(|case| case.0)));
+    let gateways = ["dynamo", "epp", "production-stack"];
+    assert!(table().engines().filter(|name| !gateways.contains(name)).eq(cases.map(|case| case.0)));
     for (engine, page, requests, token_seconds) in cases {
         let profile = record([Some(""), Some(&*page.replace(';', "\n"))]);
         assert_eq!(profile.engine.as_deref(), Some(engine));
