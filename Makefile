@@ -35,7 +35,7 @@ generate: debug ## Write the CRD and the kustomize base anew
 	cp crds/$(CRD) charts/inferscale/crds/
 	"$$($(TOOL) helm)" template inferscale charts/inferscale --namespace inferscale --include-crds --kube-version 1.34.0 >config/base/inferscale.yaml
 
-bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 20 minutes (ONLY=parse,reaction,fleet)
+bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 20 minutes (ONLY=parse,reaction,fleet,status)
 	$(TARGET)/release/bench $(ONLY) --json $(TARGET)/bench.json
 
 quality: release ## Simulate SLO against a fixed fleet and tuned KPA, APA and HPA; fails on a miss (CURVES=FILES, TRACES=DIR)

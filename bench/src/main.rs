@@ -8,6 +8,7 @@ mod reaction;
 mod rig;
 mod soak;
 mod sockets;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,11 +23,12 @@ enum Part {
     Fleet,
     Sockets,
     Soak,
+    Status,
 }
 
 #[derive(Parser)]
 struct Cli {
-    #[arg(value_delimiter = ',', default_value = "parse,sockets,reaction,fleet")]
+    #[arg(value_delimiter = ',', default_value = "parse,sockets,reaction,fleet,status")]
     parts: Vec<Part>,
     /// The pods of the largest fleet
     #[arg(long, default_value_t = 10_000)]
@@ -50,6 +52,7 @@ fn main() -> Result<ExitCode> {
             Part::Reaction => reaction::run(&mut figures)?,
             Part::Fleet => fleet::run(&mut figures, cli.pods)?,
             Part::Sockets => sockets::run(&mut figures, cli.pods)?,
+            Part::Status => status::run(&mut figures)?,
             Part::Soak => soak::run(&mut figures)?,
         }
     }

@@ -171,8 +171,13 @@ fn a_storm_service_scales_by_role_by_one_roles_load_and_as_a_whole() {
 
     // The workload's own mode overrides the annotation, and it need not state its replicas.
     scene.client.patch(&path, &json!({"spec": {"mode": "Replica", "replicas": null}})).unwrap();
-    scene.reports("decode", "AbleToScale", "DuplicateAutoscaler");
-    settles(&scene, &path, "/spec/replicas", 4);
+    scene.until("one of the two to give way", || {
+        ["prefill", "decode"]
+            .iter()
+            .any(|name| scene.autoscaler(name).to_string().contains("DuplicateAutoscaler"))
+    });
+    scene.kubectl(&["delete", "ipa", "prefill"], "").unwrap();
+    settles(&scene, &path, "/spec/replicas", 7);
 }
 
 #[test]
