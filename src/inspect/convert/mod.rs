@@ -1,1 +1,155 @@
 //! Other autoscalers' resources, as PodAutoscalers.
+//!
+//! Every field of the input is either read by a rule here or named in a note, and every manifest
+//! has passed the checks of `inferscale check --offline`.
+
+mod auth;
+mod cron;
+mod draft;
+mod field;
+mod hpa;
+mod keda;
+mod metadata;
+mod prometheus;
+#[cfg(test)]
+mod tests;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use self::draft::Draft;
+use self::field::Ledger;
+use crate::api::manifest;
+use crate::files;
+use crate::text::clip;
+
+/// In the order in which they need the user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// No working manifest can be made.
+    Error,
+    /// The manifest does without this.
+    Dropped,
+    /// About a field of the manifest, as `check` would put it.
+    Warning,
+    /// Carried over, with a difference or a step to take.
+    Note,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub level: Level,
+    pub field: String,
+    pub message: String,
+}
+
+#[derive(Debug)]
+pub struct Conversion {
+    /// Such as `ScaledObject chat/llama`.
+    pub origin: String,
+    /// YAML, unless a note is an error.
+    pub manifest: Option<String>,
+    pub notes: Vec<Note>,
+}
+
+/// The objects of a YAML or JSON stream, with those of a `List` taken out of it.
+pub fn objects(text: &str) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for mut document in files::yaml_documents::<Value>(text)? {
+        let item_kind = kind(&document).strip_suffix("List").map(str::to_owned);
+        match (item_kind, document.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take)) {
+            (Some(item_kind), Some(items)) => objects.extend(items.into_iter().map(|mut item| {
+                // The API server leaves these out of the items of a typed list.
+                if let Some(fields) = item.as_object_mut() {
+                    fields.entry("kind").or_insert_with(|| item_kind.as_str().into());
+                    fields.entry("apiVersion").or_insert_with(|| document["apiVersion"].clone());
+                }
+                item
+            })),
+            _ => objects.push(document),
+        }
+    }
+    objects.retain(|object| !object.is_null());
+    Ok(objects)
+}
+
+/// One conversion for each autoscaler among `objects`, and the origins of the objects that are passed over.
+pub fn convert(objects: &[Value]) -> (Vec<Conversion>, Vec<String>) {
+    let (mut conversions, mut passed_over) = (Vec::new(), Vec::new());
+    for object in objects {
+        match kind(object) {
+            "ScaledObject" => conversions.push(convert_one(object, |root| keda::draft(root, objects))),
+            "HorizontalPodAutoscaler" if is_made_by_one_of(object, objects) => {
+                passed_over.push(format!("{}, which its ScaledObject stands for", origin(object)));
+            }
+            "HorizontalPodAutoscaler" => conversions.push(convert_one(&hpa::unfolded(object), hpa::draft)),
+            "ScaledJob" | "HTTPScaledObject" => conversions.push(convert_one(object, |root| {
+                root.key("kind").error("has no counterpart; keep it under KEDA");
+                None
+            })),
+            "TriggerAuthentication" | "ClusterTriggerAuthentication" => {}
+            _ => passed_over.push(origin(object)),
+        }
+    }
+    (conversions, passed_over)
+}
+
+fn kind(object: &Value) -> &str {
+    object["kind"].as_str().unwrap_or_default()
+}
+
+fn origin(object: &Value) -> String {
+    let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].as_str());
+    let kind = object["kind"].as_str().unwrap_or("(no kind)");
+    let namespace = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
+    clip(&format!("{kind} {namespace}{}", name.unwrap_or("(unnamed)")), 200)
+}
+
+fn is_made_by_one_of(hpa: &Value, objects: &[Value]) -> bool {
+    hpa::scaled_object(hpa).is_some_and(|name| {
+        objects.iter().any(|object| {
+            kind(object) == "ScaledObject"
+                && object["metadata"]["name"] == name
+                && object["metadata"]["namespace"] == hpa["metadata"]["namespace"]
+        })
+    })
+}
+
+fn convert_one(object: &Value, draft: impl FnOnce(&field::Field) -> Option<Draft>) -> Conversion {
+    let ledger = Ledger::default();
+    let root = ledger.root("", object);
+    let draft = draft(&root);
+    if draft.is_some() {
+        for key in ["apiVersion", "kind", "status"] {
+            root.key(key).skip();
+        }
+        root.name_the_unread();
+    }
+    let mut notes = ledger.into_notes();
+    let is_sound = |notes: &[Note]| notes.iter().all(|note| note.level != Level::Error);
+    let manifest = draft.filter(|_| is_sound(&notes)).and_then(|draft| {
+        checked(&draft.into_manifest(), &mut notes)
+            .map_err(|error| {
+                let message = format!("cannot be written as YAML ({error})");
+                notes.push(Note { level: Level::Error, field: "PodAutoscaler".into(), message });
+            })
+            .ok()
+    });
+    notes.sort_by_key(|note| note.level);
+    Conversion { origin: origin(object), manifest: manifest.filter(|_| is_sound(&notes)), notes }
+}
+
+/// Checks the very text that the user gets.
+fn checked(document: &Value, notes: &mut Vec<Note>) -> Result<String> {
+    let yaml = serde_saphyr::to_string(document)?;
+    for findings in manifest::parse(&yaml)?.autoscalers.into_iter().map(|manifest| manifest.findings) {
+        for (level, problems) in [(Level::Error, findings.errors), (Level::Warning, findings.warnings)] {
+            notes.extend(problems.into_iter().map(|problem| Note {
+                level,
+                field: format!("PodAutoscaler {}", problem.field),
+                message: problem.message,
+            }));
+        }
+    }
+    Ok(yaml)
+}

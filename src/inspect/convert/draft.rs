@@ -1,0 +1,115 @@
+//! The PodAutoscaler in the making, and the parts that both kinds of input write alike.
+
+use kube::Resource;
+use serde_json::{Map, Value, json};
+
+use super::field::Field;
+use crate::api::{PodAutoscaler, parse_quantity};
+
+pub struct Draft {
+    pub metadata: Value,
+    pub target: Value,
+    pub min: u32,
+    pub max: u32,
+    pub sources: Vec<Value>,
+    pub schedules: Vec<Value>,
+    pub behavior: Value,
+    pub fallback: Value,
+}
+
+impl Draft {
+    pub fn into_manifest(self) -> Value {
+        let mut manifest = json!({
+            "apiVersion": PodAutoscaler::api_version(&()), "kind": PodAutoscaler::kind(&()), "metadata": self.metadata,
+            "spec": {
+                "scaleTargetRef": self.target, "minReplicas": self.min, "maxReplicas": self.max, "scalingStrategy": "HPA",
+                "metricsSources": self.sources, "schedules": self.schedules, "behavior": self.behavior, "fallback": self.fallback,
+            },
+        });
+        prune(&mut manifest);
+        manifest
+    }
+}
+
+/// Takes out the fields that are null or hold nothing, and says whether anything is left.
+fn prune(value: &mut Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Array(items) => {
+            items.retain_mut(prune);
+            !items.is_empty()
+        }
+        Value::Object(fields) => {
+            fields.retain(|_, field| prune(field));
+            !fields.is_empty()
+        }
+        _ => true,
+    }
+}
+
+pub fn target(reference: &Field, kind: Option<String>) -> Value {
+    let api_version = reference.key("apiVersion");
+    let version = match api_version.text() {
+        Some(old) if ["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"].contains(&&*old) => {
+            api_version.note(format!("{old} is no longer served, and became apps/v1"));
+            None
+        }
+        written => written,
+    };
+    let name = reference.key("name").required().text();
+    json!({"apiVersion": version.as_deref().unwrap_or("apps/v1"), "kind": kind, "name": name})
+}
+
+pub fn behavior(behavior: &Field) -> Value {
+    let policy = |policy: &Field| {
+        let [value, period] = ["value", "periodSeconds"].map(|key| policy.key(key).required().whole());
+        json!({"type": policy.key("type").required().text(), "value": value, "periodSeconds": period})
+    };
+    let rules = ["scaleUp", "scaleDown"].map(|direction| {
+        let rules = behavior.key(direction);
+        let rules = json!({
+            "stabilizationWindowSeconds": rules.key("stabilizationWindowSeconds").whole(),
+            "selectPolicy": rules.key("selectPolicy").text(),
+            "policies": rules.key("policies").items().iter().map(policy).collect::<Vec<_>>(),
+            "tolerance": rules.key("tolerance").text(),
+        });
+        (direction.to_owned(), rules)
+    });
+    Value::Object(Map::from_iter(rules))
+}
+
+/// A quantity above zero, as it was written.
+pub fn quantity(field: &Field) -> Option<String> {
+    field.clone().required().parsed("a number above zero, such as 5 or 500m", |text| {
+        parse_quantity(text).filter(|value| *value > 0.0).map(|_| text.to_owned())
+    })
+}
+
+pub fn utilization_source(resource: &str, percent: u32) -> Value {
+    resource_source(resource, format!("{percent}%"))
+}
+
+/// Under HPA a bare number would be a percentage of CPU or MiB of memory, so it is given a suffix.
+pub fn usage_source(resource: &str, quantity: String) -> Value {
+    let target = match quantity.parse::<f64>() {
+        Ok(cores) if resource == "cpu" => in_thousandths(cores),
+        Ok(bytes) => format!("{}k", bytes / 1000.0),
+        Err(_) => quantity,
+    };
+    resource_source(resource, target)
+}
+
+/// Rounded up, as Kubernetes does.
+pub fn in_thousandths(value: f64) -> String {
+    let exact = parse_quantity(&format!("{value}k")).unwrap_or(value * 1000.0);
+    format!("{}m", exact.ceil())
+}
+
+fn resource_source(resource: &str, target: String) -> Value {
+    json!({"metricSourceType": "resource", "targetMetric": resource, "targetValue": target})
+}
+
+pub const ONE_CONTAINER: &str =
+    "a resource source reads whole pods; scale on the pod, or write a prometheus source for that container";
+pub const NO_SOURCE: &str =
+    "none became a source, and a PodAutoscaler needs one; see what was dropped, and docs/sources.md";

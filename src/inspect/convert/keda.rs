@@ -1,0 +1,216 @@
+//! A KEDA ScaledObject.
+
+use std::cmp::Reverse;
+
+use serde_json::{Value, json};
+
+use super::draft::{self, Draft};
+use super::field::Field;
+use super::{cron, metadata, prometheus};
+use crate::api::{PAUSED, PINNED_REPLICAS};
+use crate::text::{clip, seconds};
+
+const DEFAULT_MAX: u32 = 100;
+const DEFAULT_POLLING_SECONDS: u32 = 30;
+const DEFAULT_COOLDOWN_SECONDS: u32 = 300;
+/// How often Kubernetes asks KEDA for a metric, and KEDA the trigger unless it caches.
+const SYNC_SECONDS: u32 = 15;
+/// Kubernetes' default, and ours.
+const STABILIZATION_SECONDS: u32 = 300;
+const COOLDOWN: &str = "autoscaling.aibrix.ai/scale-down-cooldown-window";
+
+pub const PAUSES: [&str; 4] = [
+    "autoscaling.keda.sh/paused",
+    "autoscaling.keda.sh/paused-replicas",
+    "autoscaling.keda.sh/paused-scale-in",
+    "autoscaling.keda.sh/paused-scale-out",
+];
+
+/// `objects` is the whole input, where the TriggerAuthentications are.
+pub fn draft<'a>(root: &Field<'a>, objects: &'a [Value]) -> Option<Draft> {
+    let version = root.key("apiVersion").required();
+    version.parsed("it as keda.sh/v1alpha1", |text| (text == "keda.sh/v1alpha1").then_some(()))?;
+    let spec = root.key("spec").required();
+    let (reference, advanced) = (spec.key("scaleTargetRef"), spec.key("advanced"));
+    let hpa = advanced.key("horizontalPodAutoscalerConfig");
+    let mut draft = Draft {
+        metadata: metadata::convert(&root.key("metadata")),
+        target: draft::target(&reference, reference.key("kind").text().or(Some("Deployment".into()))),
+        min: minimum(&spec),
+        max: maximum(&spec.key("maxReplicaCount")),
+        sources: Vec::new(),
+        schedules: Vec::new(),
+        behavior: draft::behavior(&hpa.key("behavior")),
+        fallback: Value::Null,
+    };
+    let polling = spec.key("pollingInterval").whole().unwrap_or(DEFAULT_POLLING_SECONDS).max(1);
+    let context = prometheus::Context {
+        objects,
+        namespace: root.peek()["metadata"]["namespace"].as_str(),
+        reaches_zero: draft.min == 0,
+    };
+    triggers(&spec.key("triggers"), polling, &context, &mut draft);
+    cooldown(&spec.key("cooldownPeriod"), &mut draft);
+    pauses(&root.key("metadata").key("annotations"), &mut draft);
+    draft.fallback = fallback(&spec.key("fallback"), polling.min(SYNC_SECONDS));
+
+    let modifiers = advanced.key("scalingModifiers");
+    if modifiers.key("formula").text().is_some() {
+        modifiers.error("a formula replaces the triggers' thresholds, and has no counterpart; write it as the query of one prometheus trigger, with `target` as its threshold");
+    } else if !modifiers.entries().is_empty() {
+        modifiers.dropped("does nothing without a formula; remove it");
+    }
+    let restore = advanced.key("restoreToOriginalReplicaCount");
+    if restore.flag() == Some(true) {
+        restore.dropped("deleting a PodAutoscaler leaves the replicas as they are; set this to false before you delete the ScaledObject, or KEDA resizes the workload");
+    }
+    let initial = spec.key("initialCooldownPeriod");
+    if initial.whole() > Some(0) {
+        initial.dropped("a new PodAutoscaler removes nothing for one scale-down cooldown; for longer, use `inferscale pin --for`");
+    }
+    hpa.key("name").dropped("no HorizontalPodAutoscaler is created; update whatever refers to it");
+    reference.key("envSourceContainerName").dropped("nothing is read from a container's environment; use a Secret");
+    Some(draft)
+}
+
+fn minimum(spec: &Field) -> u32 {
+    let (written, idle) = (spec.key("minReplicaCount"), spec.key("idleReplicaCount"));
+    match (written.whole(), idle.whole()) {
+        (None, None) => {
+            written.note("is not set, which to KEDA means 0; raise minReplicas to keep a replica warm");
+            0
+        }
+        (None | Some(0 | 1), Some(0)) => 0,
+        (min, Some(idle_replicas)) => {
+            let min = min.unwrap_or(0);
+            idle.dropped(format!(
+                "there is one minimum, and it stays {min}; write minReplicas: {idle_replicas} if every size from there up will do"
+            ));
+            min
+        }
+        (Some(min), None) => min,
+    }
+}
+
+fn maximum(written: &Field) -> u32 {
+    if !written.is_set() {
+        written.note(format!("is not set, which to KEDA means {DEFAULT_MAX}; lower maxReplicas to the GPUs you have"));
+    }
+    written.whole().unwrap_or(DEFAULT_MAX)
+}
+
+fn triggers<'a>(triggers: &Field<'a>, polling: u32, context: &prometheus::Context<'a>, draft: &mut Draft) {
+    for (index, trigger) in triggers.items().iter().enumerate() {
+        // Only a formula refers to it.
+        trigger.key("name").skip();
+        let is_cached = trigger.key("useCachedMetrics").flag() == Some(true);
+        let interval = if is_cached { polling } else { polling.min(SYNC_SECONDS) };
+        let before = draft.sources.len() + draft.schedules.len();
+        match trigger.key("type").required().text().as_deref() {
+            Some("prometheus") => draft.sources.extend(prometheus::source(trigger, interval, context)),
+            Some(name @ ("cpu" | "memory")) => draft.sources.extend(resource(name, trigger, draft.min)),
+            Some("cron") => draft.schedules.extend(cron::schedules(trigger, index, draft.min, draft.max)),
+            Some(other) => trigger.dropped(format!(
+                "KEDA's `{}` scaler has no counterpart; read the same figure with a pod, domain or prometheus source",
+                clip(other, 60)
+            )),
+            None => {}
+        }
+        if before == draft.sources.len() + draft.schedules.len() {
+            trigger.skip();
+        }
+    }
+    // Where windows overlap KEDA takes the largest, and we take the first.
+    draft.schedules.sort_by_key(|schedule| Reverse(schedule["minReplicas"].as_u64()));
+    if draft.sources.is_empty() && !draft.schedules.is_empty() {
+        triggers.error("schedules only move the bounds, and a PodAutoscaler needs a source as well; add a prometheus or cpu trigger");
+    } else if draft.sources.is_empty() {
+        triggers.error(draft::NO_SOURCE);
+    }
+}
+
+fn resource(name: &str, trigger: &Field, min: u32) -> Option<Value> {
+    let settings = trigger.key("metadata");
+    if settings.key("containerName").text().is_some() {
+        trigger.dropped(draft::ONE_CONTAINER);
+        return None;
+    }
+    if min == 0 {
+        trigger.note("KEDA goes to zero whatever this reads, but here any use keeps one replica; remove the source if the workload must reach zero");
+    }
+    // The older spelling, which the newer overrides.
+    let older = settings.key("type");
+    older.skip();
+    let metric_type = trigger.key("metricType");
+    let metric_type = if older.is_set() { metric_type.or(older) } else { metric_type };
+    let is_utilization = metric_type.required().parsed("Utilization or AverageValue", |text| {
+        ["Utilization", "AverageValue"].contains(&text).then_some(text == "Utilization")
+    })?;
+    let value = settings.key("value").required();
+    Some(match is_utilization {
+        true => draft::utilization_source(name, value.whole()?),
+        false => draft::usage_source(name, draft::quantity(&value)?),
+    })
+}
+
+/// KEDA has one wait for the step to zero and Kubernetes another for the rest. The longer serves for
+/// both, so that no replica goes sooner than it did.
+fn cooldown(written: &Field, draft: &mut Draft) {
+    let to_zero = written.whole().unwrap_or(DEFAULT_COOLDOWN_SECONDS);
+    if draft.min > 0 {
+        return written.dropped("KEDA applies it only to the step to zero; to slow other steps, set behavior.scaleDown.stabilizationWindowSeconds");
+    }
+    let window = &mut draft.behavior["scaleDown"]["stabilizationWindowSeconds"];
+    let others = window.as_u64().and_then(|window| window.try_into().ok()).unwrap_or(STABILIZATION_SECONDS);
+    if to_zero > others {
+        // The annotation takes up to a day, and `behavior`, which would override it, an hour.
+        *window = Value::Null;
+        draft.metadata["annotations"][COOLDOWN] = format!("{to_zero}s").into();
+    }
+    if to_zero != others {
+        written.note(format!(
+            "KEDA waits {} before zero and {} before other steps down; here one cooldown covers both, and it is the longer",
+            seconds(to_zero),
+            seconds(others)
+        ));
+    }
+}
+
+fn pauses(annotations: &Field, draft: &mut Draft) {
+    let [paused, pinned, scale_in, scale_out] = PAUSES.map(|key| annotations.key(key));
+    let held = "the PodAutoscaler starts out held too; `inferscale resume` lets it go";
+    if paused.flag() == Some(true) {
+        draft.metadata["annotations"][PAUSED[0]] = "true".into();
+        paused.note(held);
+    }
+    if let Some(replicas) = pinned.whole() {
+        draft.metadata["annotations"][PINNED_REPLICAS[0]] = replicas.to_string().into();
+        pinned.note(held);
+    }
+    for (annotation, direction) in [(scale_in, "scaleDown"), (scale_out, "scaleUp")] {
+        if annotation.flag() == Some(true) {
+            draft.behavior[direction]["selectPolicy"] = "Disabled".into();
+            annotation.note(format!("became behavior.{direction}.selectPolicy: Disabled; remove that to resume"));
+        }
+    }
+}
+
+fn fallback(written: &Field, interval: u32) -> Value {
+    if !written.is_set() {
+        return Value::Null;
+    }
+    let [failures, replicas] = ["failureThreshold", "replicas"].map(|key| written.key(key).required().whole());
+    match written.key("behavior").text().as_deref() {
+        // What a blind autoscaler does anyway.
+        Some("currentReplicas") => Value::Null,
+        None | Some("static" | "currentReplicasIfHigher") if replicas != Some(0) => {
+            written.note("applies once every source is blind, not just one, and never lowers the replicas");
+            // KEDA falls back at the failure after the threshold, which is that many intervals after the first.
+            json!({"replicas": replicas, "after": failures.map(|failures| format!("{}s", failures.saturating_mul(interval)))})
+        }
+        _ => {
+            written.dropped("a blind autoscaler holds its replicas, and a fallback can only raise them; set spec.fallback if that is wanted");
+            Value::Null
+        }
+    }
+}
