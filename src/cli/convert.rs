@@ -28,7 +28,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut input = Vec::new();
     for path in &args.files {
-        let unreadable = || format!("{} is not valid YAML; if it is a template, render it first", path.display());
+        let unreadable =
+            || format!("{} is not valid YAML; if it is a template, render it first", path.display());
         input.extend(objects(&files::read_text(path)?).with_context(unreadable)?);
     }
     let (conversions, passed_over) = convert(&input);
@@ -36,11 +37,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for origin in passed_over {
         writeln!(stderr, "passed over {origin}")?;
     }
-    ensure!(!conversions.is_empty(), "the input holds no ScaledObject or HorizontalPodAutoscaler; check its `kind`");
+    ensure!(
+        !conversions.is_empty(),
+        "the input holds no ScaledObject or HorizontalPodAutoscaler; check its `kind`"
+    );
     for conversion in &conversions {
         write!(stderr, "{}", report(conversion))?;
     }
-    let manifests: Vec<_> = conversions.iter().filter_map(|conversion| conversion.manifest.as_deref()).collect();
+    let manifests: Vec<_> =
+        conversions.iter().filter_map(|conversion| conversion.manifest.as_deref()).collect();
     if !manifests.is_empty() {
         print(&manifests.join("---\n"))?;
     }

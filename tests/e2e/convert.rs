@@ -63,14 +63,17 @@ fn hpa(name: &str, metric: Value, spec: Value) -> Value {
 fn the_api_server_accepts_what_is_converted() {
     let scene = Scene::bare(Stage::shared(), "convert");
     let accepted = |input: &str| {
-        scene.kubectl(&["apply", "--dry-run=server", "-o", "json", "-f", "-"], &convert(input).unwrap()).unwrap()
+        scene
+            .kubectl(&["apply", "--dry-run=server", "-o", "json", "-f", "-"], &convert(input).unwrap())
+            .unwrap()
     };
     assert_has(&accepted(SCALED_OBJECTS), "clientCertSecretRef");
 
     let spec = json!({"behavior": {"scaleUp": {"stabilizationWindowSeconds": 77}}});
     scene.create(&hpa("exported", Metric::Pods.json("exported"), spec));
     let exports = ["v1", "v2"].map(|version| {
-        convert(&scene.kubectl(&["get", &format!("hpa.{version}.autoscaling"), "-o", "yaml"], "").unwrap()).unwrap()
+        convert(&scene.kubectl(&["get", &format!("hpa.{version}.autoscaling"), "-o", "yaml"], "").unwrap())
+            .unwrap()
     });
     assert_eq!(exports[0], exports[1]);
     assert_has(&exports[0], "stabilizationWindowSeconds: 77");
@@ -101,7 +104,8 @@ impl Metric {
     /// Each has a target of 100, and a pod requests 100 bytes.
     fn json(self, load: &str) -> Value {
         let average = json!({"type": "AverageValue", "averageValue": "100"});
-        let external = |target| json!({"type": "External", "external": {"metric": {"name": load}, "target": target}});
+        let external =
+            |target| json!({"type": "External", "external": {"metric": {"name": load}, "target": target}});
         let memory = |target| json!({"type": "Resource", "resource": {"name": "memory", "target": target}});
         match self {
             Self::Pods => json!({"type": "Pods", "pods": {"metric": {"name": "load"}, "target": average}}),
@@ -125,7 +129,8 @@ fn first_decision(scene: &Scene, name: &str) -> u64 {
             hpa["status"]["desiredReplicas"].as_u64().filter(|_| has_decided)
         } else {
             let selector = format!("reason%3DSuccessfulRescale,involvedObject.name%3D{name}");
-            let events = scene.client.get(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector={selector}"));
+            let events =
+                scene.client.get(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector={selector}"));
             let message = events.unwrap()["items"][0]["message"].as_str().map(str::to_owned);
             message.and_then(|text| text.strip_prefix("New size: ")?.split(';').next()?.parse().ok())
         };
@@ -139,7 +144,8 @@ fn a_converted_hpa_decides_as_kubernetes_does_on_the_same_readings() {
     use Metric::*;
     let at_once = json!({"behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}});
     let with = |spec: Value| merged(at_once.clone(), spec);
-    let policy = |kind: &str, value: u32| json!({"policies": [{"type": kind, "value": value, "periodSeconds": 600}]});
+    let policy =
+        |kind: &str, value: u32| json!({"policies": [{"type": kind, "value": value, "periodSeconds": 600}]});
     // The metric, the replicas, the reading in percent of the target, the spec, and the size to expect.
     let mut cases = vec![
         (Pods, 12, 91, at_once.clone(), 12),
@@ -166,7 +172,8 @@ fn a_converted_hpa_decides_as_kubernetes_does_on_the_same_readings() {
         for name in names(index) {
             scene.client.set_load(&scene.namespace, &name, &Load::vllm(total.into())).unwrap();
             let mut workload = deployment(&name, *replicas);
-            workload["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["memory"] = json!("100");
+            workload["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["memory"] =
+                json!("100");
             scene.create(&workload);
         }
     }

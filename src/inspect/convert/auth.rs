@@ -8,7 +8,7 @@ use super::field::Field;
 use super::prometheus::Context;
 use crate::text::clip;
 
-const MANAGED: &str = "see the ways into a managed Prometheus in docs/sources.md";
+const MANAGED: &str = "query through the proxy in docs/managed-prometheus.md";
 
 struct Secret<'a> {
     name: String,
@@ -26,7 +26,8 @@ pub fn apply<'a>(trigger: &Field<'a>, context: &Context<'a>, source: &mut Value)
         trigger.dropped(format!("signs in to a cloud, which a source cannot; {MANAGED}"));
         return None;
     }
-    let mut secrets = if reference.is_set() { secrets(trigger, &reference, context)? } else { Secrets::new() };
+    let mut secrets =
+        if reference.is_set() { secrets(trigger, &reference, context)? } else { Secrets::new() };
     let modes = settings.key("authMode").or(settings.key("authModes"));
     let listed = modes.text().unwrap_or_default();
     for mode in listed.split(',').map(str::trim).filter(|mode| !mode.is_empty()) {
@@ -47,14 +48,18 @@ pub fn apply<'a>(trigger: &Field<'a>, context: &Context<'a>, source: &mut Value)
             }
         };
         if found.is_none() {
-            modes.error(format!("`{mode}` lacks its parameters; give them in the secretTargetRef of a TriggerAuthentication"));
+            modes.error(format!(
+                "`{mode}` lacks its parameters; give them in the secretTargetRef of a TriggerAuthentication"
+            ));
         }
     }
     if let Some(ca) = secrets.remove("ca") {
         source["tls"]["caSecretRef"] = ca.reference();
     }
     for unused in secrets.values() {
-        unused.entry.dropped("is a parameter that none of the trigger's authModes uses; add the mode if it is needed");
+        unused.entry.dropped(
+            "is a parameter that none of the trigger's authModes uses; add the mode if it is needed",
+        );
     }
     Some(())
 }
@@ -84,10 +89,15 @@ fn secrets<'a>(trigger: &Field<'a>, reference: &Field<'a>, context: &Context<'a>
     let kind = reference.key("kind").text().unwrap_or_else(|| "TriggerAuthentication".into());
     let is_shared = kind == "ClusterTriggerAuthentication";
     let namespace = |object: &'a Value| object["metadata"]["namespace"].as_str();
-    let named = context.objects.iter().filter(|object| object["kind"] == *kind && object["metadata"]["name"] == *name);
+    let named = context
+        .objects
+        .iter()
+        .filter(|object| object["kind"] == *kind && object["metadata"]["name"] == *name);
     // A file that names no namespace may be applied to any.
     let found = named
-        .filter(|object| is_shared || namespace(object).zip(context.namespace).is_none_or(|(its, ours)| its == ours))
+        .filter(|object| {
+            is_shared || namespace(object).zip(context.namespace).is_none_or(|(its, ours)| its == ours)
+        })
         .min_by_key(|object| namespace(object) != context.namespace);
     let origin = clip(&format!("{kind} {name}"), 200);
     let Some(found) = found else {
@@ -102,7 +112,11 @@ fn secrets<'a>(trigger: &Field<'a>, reference: &Field<'a>, context: &Context<'a>
         _ => field.is_set(),
     };
     if let Some((key, _)) = spec.entries().into_iter().find(is_another_store) {
-        let fix = if key == "podIdentity" { MANAGED } else { "put the credentials in a Secret, under secretTargetRef" };
+        let fix = if key == "podIdentity" {
+            MANAGED
+        } else {
+            "put the credentials in a Secret, under secretTargetRef"
+        };
         trigger.dropped(format!("{origin} uses {}, and a source reads only Secrets; {fix}", clip(key, 60)));
         return None;
     }

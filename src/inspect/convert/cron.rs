@@ -20,7 +20,8 @@ pub fn schedules(trigger: &Field, index: usize, min: u32, max: u32) -> Vec<Value
     let [starts, ends, zone] = ["start", "end", "timezone"].map(|key| settings.key(key).required().text());
     let desired = settings.key("desiredReplicas").required().whole();
     let (Some(starts), Some(ends), Some(desired)) = (starts, ends, desired) else { return Vec::new() };
-    let windows = minutes_of_week(&starts).zip(minutes_of_week(&ends)).map(|(starts, ends)| windows(&starts, &ends));
+    let windows =
+        minutes_of_week(&starts).zip(minutes_of_week(&ends)).map(|(starts, ends)| windows(&starts, &ends));
     let Some(windows) = windows.filter(|windows| (1..=MOST_SCHEDULES).contains(&windows.len())) else {
         trigger.dropped("start and end do not make weekly windows; write spec.schedules by hand, with startDate and endDate for days of the year");
         return Vec::new();
@@ -30,7 +31,8 @@ pub fn schedules(trigger: &Field, index: usize, min: u32, max: u32) -> Vec<Value
     }
     let clock = |minute: u32| format!("{:02}:{:02}", minute / 60, minute % 60);
     let schedule = |(part, ((start, end), days)): (usize, (&(u32, u32), &BTreeSet<u32>))| {
-        let days: Vec<_> = (0..).zip(DAYS).filter(|(day, _)| days.contains(day)).map(|(_, name)| name).collect();
+        let days: Vec<_> =
+            (0..).zip(DAYS).filter(|(day, _)| days.contains(day)).map(|(_, name)| name).collect();
         json!({
             "name": if windows.len() == 1 { format!("cron-{index}") } else { format!("cron-{index}-{part}") },
             "timezone": zone, "daysOfWeek": (days.len() < DAYS.len()).then_some(days),
@@ -61,7 +63,8 @@ fn windows(starts: &BTreeSet<u32>, ends: &BTreeSet<u32>) -> BTreeMap<(u32, u32),
 fn minutes_of_week(expression: &str) -> Option<BTreeSet<u32>> {
     let fields: Vec<_> = expression.split_whitespace().collect();
     let [minutes, hours, "*" | "?", "*" | "?", days] = fields[..] else { return None };
-    let (minutes, hours, days) = (values(minutes, 59, &[])?, values(hours, 23, &[])?, values(days, 6, &DAYS)?);
+    let (minutes, hours, days) =
+        (values(minutes, 59, &[])?, values(hours, 23, &[])?, values(days, 6, &DAYS)?);
     let hours = days.iter().flat_map(|day| hours.iter().map(move |hour| day * DAY + hour * 60));
     Some(hours.flat_map(|hour| minutes.iter().map(move |minute| hour + minute)).collect())
 }
@@ -69,7 +72,8 @@ fn minutes_of_week(expression: &str) -> Option<BTreeSet<u32>> {
 /// `*`, `5`, `1-5`, `mon-fri`, `*/15`, `5/15`, and lists of them.
 fn values(field: &str, most: u32, names: &[&str]) -> Option<BTreeSet<u32>> {
     let value = |text: &str| {
-        let named = (0..).zip(names).find(|(_, name)| name.eq_ignore_ascii_case(text)).map(|(value, _)| value);
+        let named =
+            (0..).zip(names).find(|(_, name)| name.eq_ignore_ascii_case(text)).map(|(value, _)| value);
         named.or_else(|| text.parse().ok()).filter(|value| *value <= most)
     };
     let mut values = BTreeSet::new();
@@ -81,7 +85,8 @@ fn values(field: &str, most: u32, names: &[&str]) -> Option<BTreeSet<u32>> {
             None if step.is_some() => value(range)?..=most,
             None => value(range)?..=value(range)?,
         };
-        let step = step.map_or(Some(1), |step| step.parse().ok()).filter(|step| *step > 0 && !range.is_empty())?;
+        let step =
+            step.map_or(Some(1), |step| step.parse().ok()).filter(|step| *step > 0 && !range.is_empty())?;
         values.extend(range.step_by(step));
     }
     Some(values)

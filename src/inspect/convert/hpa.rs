@@ -1,5 +1,7 @@
 //! A HorizontalPodAutoscaler of any version.
 
+use std::sync::LazyLock;
+
 use serde_json::{Map, Value, json};
 
 use super::draft::{self, Draft};
@@ -7,7 +9,8 @@ use super::field::Field;
 use super::metadata;
 use crate::metrics::{Lookup, Query, Table};
 
-const VERSIONS: [&str; 4] = ["autoscaling/v1", "autoscaling/v2", "autoscaling/v2beta1", "autoscaling/v2beta2"];
+const VERSIONS: [&str; 4] =
+    ["autoscaling/v1", "autoscaling/v2", "autoscaling/v2beta1", "autoscaling/v2beta2"];
 /// What the API server gives an HPA with no metrics.
 const DEFAULT_CPU_PERCENT: u32 = 80;
 /// The older versions keep what they have no field for in annotations, as JSON.
@@ -60,7 +63,8 @@ pub fn draft(root: &Field) -> Option<Draft> {
     for (annotation, _) in FOLDED {
         let annotation = root.key("metadata").key("annotations").key(annotation);
         if annotation.is_set() {
-            annotation.error("is not JSON, or repeats the spec; export it with `kubectl get hpa.v2.autoscaling`");
+            annotation
+                .error("is not JSON, or repeats the spec; export it with `kubectl get hpa.v2.autoscaling`");
         }
     }
 
@@ -123,7 +127,9 @@ fn figure<'a>(metric: &Field<'a>, v2: &str, v2beta1: &str) -> Field<'a> {
 fn resource(metric: &Field) -> Option<Value> {
     let name = metric.key("name").required().text()?;
     if !matches!(name.as_str(), "cpu" | "memory") {
-        metric.dropped("the resource metrics API has only cpu and memory; read a GPU through a prometheus source");
+        metric.dropped(
+            "the resource metrics API has only cpu and memory; read a GPU through a prometheus source",
+        );
         return None;
     }
     let usage = figure(metric, "averageValue", "targetAverageValue");
@@ -150,7 +156,8 @@ fn named(source_type: &str, metric: &Field) -> Option<Value> {
 
 /// A bare 80 for a metric that is known to run from 0 to 1 would be taken for 80%. To Kubernetes it is 80.
 pub fn literal(metric: &str, target: String) -> String {
-    let is_ratio = || Lookup::new(Table::builtin(), &Query::named(metric), None).ratio;
+    static TABLE: LazyLock<Option<Table>> = LazyLock::new(|| Table::load(None).ok());
+    let is_ratio = || TABLE.iter().any(|table| Lookup::new(table, &Query::named(metric), None).ratio);
     match target.parse() {
         Ok(value) if value > 1.0 && is_ratio() => draft::in_thousandths(value),
         _ => target,
@@ -164,9 +171,13 @@ fn labels(selector: &Field) -> Option<Map<String, Value>> {
     for expression in selector.key("matchExpressions").items() {
         let key = expression.key("key").required().text()?;
         match (expression.key("operator").text().as_deref(), &expression.key("values").items()[..]) {
-            (Some("In"), [value]) if !labels.contains_key(&key) => labels.extend([label((&key, value.clone()))]),
+            (Some("In"), [value]) if !labels.contains_key(&key) => {
+                labels.extend([label((&key, value.clone()))])
+            }
             _ => {
-                expression.dropped("matchLabels cannot say this, so the metric is left out; write it as a prometheus source");
+                expression.dropped(
+                    "matchLabels cannot say this, so the metric is left out; write it as a prometheus source",
+                );
                 return None;
             }
         }

@@ -15,6 +15,7 @@ const DEFAULT_POLLING_SECONDS: u32 = 30;
 const DEFAULT_COOLDOWN_SECONDS: u32 = 300;
 /// How often Kubernetes asks KEDA for a metric, and KEDA the trigger unless it caches.
 const SYNC_SECONDS: u32 = 15;
+const LONGEST_INTERVAL_SECONDS: u32 = 3600;
 /// Kubernetes' default, and ours.
 const STABILIZATION_SECONDS: u32 = 300;
 const COOLDOWN: &str = "autoscaling.aibrix.ai/scale-down-cooldown-window";
@@ -69,7 +70,9 @@ pub fn draft<'a>(root: &Field<'a>, objects: &'a [Value]) -> Option<Draft> {
         initial.dropped("a new PodAutoscaler removes nothing for one scale-down cooldown; for longer, use `inferscale pin --for`");
     }
     hpa.key("name").dropped("no HorizontalPodAutoscaler is created; update whatever refers to it");
-    reference.key("envSourceContainerName").dropped("nothing is read from a container's environment; use a Secret");
+    reference
+        .key("envSourceContainerName")
+        .dropped("nothing is read from a container's environment; use a Secret");
     Some(draft)
 }
 
@@ -94,7 +97,9 @@ fn minimum(spec: &Field) -> u32 {
 
 fn maximum(written: &Field) -> u32 {
     if !written.is_set() {
-        written.note(format!("is not set, which to KEDA means {DEFAULT_MAX}; lower maxReplicas to the GPUs you have"));
+        written.note(format!(
+            "is not set, which to KEDA means {DEFAULT_MAX}; lower maxReplicas to the GPUs you have"
+        ));
     }
     written.whole().unwrap_or(DEFAULT_MAX)
 }
@@ -104,7 +109,8 @@ fn triggers<'a>(triggers: &Field<'a>, polling: u32, context: &prometheus::Contex
         // Only a formula refers to it.
         trigger.key("name").skip();
         let is_cached = trigger.key("useCachedMetrics").flag() == Some(true);
-        let interval = if is_cached { polling } else { polling.min(SYNC_SECONDS) };
+        let interval =
+            if is_cached { polling.min(LONGEST_INTERVAL_SECONDS) } else { polling.min(SYNC_SECONDS) };
         let before = draft.sources.len() + draft.schedules.len();
         match trigger.key("type").required().text().as_deref() {
             Some("prometheus") => draft.sources.extend(prometheus::source(trigger, interval, context)),
@@ -190,7 +196,8 @@ fn pauses(annotations: &Field, draft: &mut Draft) {
     for (annotation, direction) in [(scale_in, "scaleDown"), (scale_out, "scaleUp")] {
         if annotation.flag() == Some(true) {
             draft.behavior[direction]["selectPolicy"] = "Disabled".into();
-            annotation.note(format!("became behavior.{direction}.selectPolicy: Disabled; remove that to resume"));
+            annotation
+                .note(format!("became behavior.{direction}.selectPolicy: Disabled; remove that to resume"));
         }
     }
 }
@@ -199,7 +206,8 @@ fn fallback(written: &Field, interval: u32) -> Value {
     if !written.is_set() {
         return Value::Null;
     }
-    let [failures, replicas] = ["failureThreshold", "replicas"].map(|key| written.key(key).required().whole());
+    let [failures, replicas] =
+        ["failureThreshold", "replicas"].map(|key| written.key(key).required().whole());
     match written.key("behavior").text().as_deref() {
         // What a blind autoscaler does anyway.
         Some("currentReplicas") => Value::Null,

@@ -54,7 +54,9 @@ fn kept(map: &Field) -> Map<String, Value> {
         if ECHOES.contains(&key) {
             field.skip();
         } else if CLAIMS.iter().any(|claim| key.starts_with(claim)) {
-            field.dropped("marks the old object as a deployment tool's; add the manifest to that tool's sources");
+            field.dropped(
+                "marks the old object as a deployment tool's; add the manifest to that tool's sources",
+            );
         } else if key.starts_with("metric-config.") {
             field.dropped("the metrics adapter reads this from HPAs alone; write a pod or prometheus source");
         } else if !is_kedas(key) {

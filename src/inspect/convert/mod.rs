@@ -14,6 +14,8 @@ mod prometheus;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde_json::Value;
 
@@ -76,7 +78,9 @@ pub fn objects(text: &str) -> Result<Vec<Value>> {
 /// One conversion for each autoscaler among `objects`, and the origins of the objects that are passed over.
 pub fn convert(objects: &[Value]) -> (Vec<Conversion>, Vec<String>) {
     let (mut conversions, mut passed_over) = (Vec::new(), Vec::new());
+    let mut names = HashSet::new();
     for object in objects {
+        let known = conversions.len();
         match kind(object) {
             "ScaledObject" => conversions.push(convert_one(object, |root| keda::draft(root, objects))),
             "HorizontalPodAutoscaler" if is_made_by_one_of(object, objects) => {
@@ -89,6 +93,18 @@ pub fn convert(objects: &[Value]) -> (Vec<Conversion>, Vec<String>) {
             })),
             "TriggerAuthentication" | "ClusterTriggerAuthentication" => {}
             _ => passed_over.push(origin(object)),
+        }
+        // An HPA and a ScaledObject may share a name, and their PodAutoscalers may not.
+        let name = ["namespace", "name"].map(|key| object["metadata"][key].as_str());
+        if let Some(new) =
+            conversions.get_mut(known).filter(|new| new.manifest.is_some() && !names.insert(name))
+        {
+            let message = "is an earlier manifest's too, which this one would replace; rename one".into();
+            new.notes.push(Note {
+                level: Level::Warning,
+                field: "PodAutoscaler metadata.name".into(),
+                message,
+            });
         }
     }
     (conversions, passed_over)

@@ -42,7 +42,9 @@ pub fn source<'a>(trigger: &Field<'a>, interval_seconds: u32, context: &Context<
     let is_insecure = settings.key("unsafeSsl").flag() == Some(true);
     if !endpoint.starts_with("https:") {
         if is_insecure || !source["tls"].is_null() {
-            settings.key("serverAddress").note("is not https, so its TLS settings do nothing and are left out");
+            settings
+                .key("serverAddress")
+                .note("is not https, so its TLS settings do nothing and are left out");
         }
         source["tls"] = Value::Null;
     } else if is_insecure && source["tls"]["caSecretRef"].is_null() {
@@ -90,7 +92,7 @@ fn activation(written: &Field, reaches_zero: bool) -> Option<String> {
     if value < 0.0 {
         written.dropped("below zero it keeps the trigger active for good; write minReplicas: 1 for that");
     } else if value > 0.0 && reaches_zero {
-        written.note("activationValue only gates waking: KEDA also goes to zero at or below it, but here the reading must be 0; if it never is, end the query with `> N` and keep absent: zero");
+        written.note("activationValue only gates waking: KEDA also goes to zero at or below it, but here the reading must be 0; if it never is, write the query as `(QUERY) > N` and keep absent: zero");
     }
     (value > 0.0).then_some(text)
 }

@@ -37,7 +37,9 @@ fn converted(objects: &[Value]) -> (Value, Vec<super::Note>) {
 fn assert_gives(objects: &[Value], pointer: &str, part: &str, expected: &[(Level, &str)]) {
     let (manifest, notes) = converted(objects);
     assert_eq!(manifest.pointer(pointer).unwrap_or(&Value::Null), &yaml(part), "{objects:?}\n{notes:#?}");
-    let fits = |(note, (level, field)): (&super::Note, &(Level, &str))| note.level == *level && note.field.ends_with(field);
+    let fits = |(note, (level, field)): (&super::Note, &(Level, &str))| {
+        note.level == *level && note.field.ends_with(field)
+    };
     assert!(notes.len() == expected.len() && notes.iter().zip(expected).all(fits), "{objects:?}\n{notes:#?}");
     assert_eq!(manifest.is_null(), expected.iter().any(|(level, _)| *level == Error));
 }
@@ -45,17 +47,73 @@ fn assert_gives(objects: &[Value], pointer: &str, part: &str, expected: &[(Level
 #[test]
 fn an_hpas_metrics_keep_their_meaning_in_every_version() {
     for (metric, kind, name, target, rest) in [
-        ("{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 70}}}", "resource", "cpu", "70%", ""),
-        ("{type: Resource, resource: {name: cpu, target: {type: AverageValue, averageValue: 2}}}", "resource", "cpu", "2000m", ""),
-        ("{type: Resource, resource: {name: memory, target: {averageValue: 1500}}}", "resource", "memory", "1.5k", ""),
-        ("{type: Resource, resource: {name: memory, targetAverageValue: 2Gi}}", "resource", "memory", "2Gi", ""),
-        ("{type: Pods, pods: {metric: {name: queue}, target: {averageValue: 500m}}}", "custom", "queue", "500m", ""),
-        ("{type: Pods, pods: {metricName: 'vllm:kv_cache_usage_perc', targetAverageValue: 80}}", "custom", "vllm:kv_cache_usage_perc", "80000m", ""),
-        ("{type: External, external: {metric: {name: lag}, target: {type: Value, value: 3}}}", "external", "lag", "3", "targetType: Value"),
-        ("{type: External, external: {metricName: q, metricSelector: {matchLabels: {a: b}}, targetAverageValue: 3}}", "external", "q", "3", "matchLabels: {a: b}"),
-        ("{type: External, external: {metric: {name: q, selector: {matchExpressions: [{key: a, operator: In, values: [b]}]}}, target: {averageValue: 3}}}", "external", "q", "3", "matchLabels: {a: b}"),
+        (
+            "{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 70}}}",
+            "resource",
+            "cpu",
+            "70%",
+            "",
+        ),
+        (
+            "{type: Resource, resource: {name: cpu, target: {type: AverageValue, averageValue: 2}}}",
+            "resource",
+            "cpu",
+            "2000m",
+            "",
+        ),
+        (
+            "{type: Resource, resource: {name: memory, target: {averageValue: 1500}}}",
+            "resource",
+            "memory",
+            "1.5k",
+            "",
+        ),
+        (
+            "{type: Resource, resource: {name: memory, targetAverageValue: 2Gi}}",
+            "resource",
+            "memory",
+            "2Gi",
+            "",
+        ),
+        (
+            "{type: Pods, pods: {metric: {name: queue}, target: {averageValue: 500m}}}",
+            "custom",
+            "queue",
+            "500m",
+            "",
+        ),
+        (
+            "{type: Pods, pods: {metricName: 'vllm:kv_cache_usage_perc', targetAverageValue: 80}}",
+            "custom",
+            "vllm:kv_cache_usage_perc",
+            "80000m",
+            "",
+        ),
+        (
+            "{type: External, external: {metric: {name: lag}, target: {type: Value, value: 3}}}",
+            "external",
+            "lag",
+            "3",
+            "targetType: Value",
+        ),
+        (
+            "{type: External, external: {metricName: q, metricSelector: {matchLabels: {a: b}}, targetAverageValue: 3}}",
+            "external",
+            "q",
+            "3",
+            "matchLabels: {a: b}",
+        ),
+        (
+            "{type: External, external: {metric: {name: q, selector: {matchExpressions: [{key: a, operator: In, values: [b]}]}}, target: {averageValue: 3}}}",
+            "external",
+            "q",
+            "3",
+            "matchLabels: {a: b}",
+        ),
     ] {
-        let source = format!("[{{metricSourceType: {kind}, targetMetric: '{name}', targetValue: '{target}', {rest}}}]");
+        let source = format!(
+            "[{{metricSourceType: {kind}, targetMetric: '{name}', targetValue: '{target}', {rest}}}]"
+        );
         assert_gives(&[hpa(&format!("metrics: [{metric}]"))], "/spec/metricsSources", &source, &[]);
     }
 }
@@ -66,7 +124,10 @@ fn a_metric_with_no_counterpart_is_named_and_alone_gives_no_manifest() {
         ("{type: Object, object: {metric: {name: q}}}", "metrics[0]"),
         ("{type: ContainerResource, containerResource: {name: cpu}}", "metrics[0]"),
         ("{type: Resource, resource: {name: nvidia.com/gpu}}", "resource"),
-        ("{type: Pods, pods: {metric: {name: q, selector: {matchExpressions: [{key: a, operator: Exists}]}}}}", "matchExpressions[0]"),
+        (
+            "{type: Pods, pods: {metric: {name: q, selector: {matchExpressions: [{key: a, operator: Exists}]}}}}",
+            "matchExpressions[0]",
+        ),
     ] {
         let alone = hpa(&format!("metrics: [{metric}]"));
         assert_gives(&[alone], "", "null", &[(Error, "spec.metrics"), (Dropped, field)]);
@@ -82,9 +143,22 @@ fn version_one_gives_up_what_it_keeps_in_annotations() {
         "autoscaling.alpha.kubernetes.io/behavior": r#"{"ScaleUp":{"Policies":[{"Type":"Pods","Value":1,"PeriodSeconds":60}],"Tolerance":null}}"#,
         "autoscaling.alpha.kubernetes.io/conditions": "[]",
     });
-    let old = [merged(hpa("{}"), json!({"apiVersion": "autoscaling/v1", "metadata": {"annotations": annotations}}))];
-    assert_gives(&old, "/spec/behavior", "{scaleUp: {policies: [{type: Pods, value: 1, periodSeconds: 60}]}}", &[]);
-    assert_gives(&old, "/spec/metricsSources", "[{metricSourceType: custom, targetMetric: q, targetValue: '4'}]", &[]);
+    let old = [merged(
+        hpa("{}"),
+        json!({"apiVersion": "autoscaling/v1", "metadata": {"annotations": annotations}}),
+    )];
+    assert_gives(
+        &old,
+        "/spec/behavior",
+        "{scaleUp: {policies: [{type: Pods, value: 1, periodSeconds: 60}]}}",
+        &[],
+    );
+    assert_gives(
+        &old,
+        "/spec/metricsSources",
+        "[{metricSourceType: custom, targetMetric: q, targetValue: '4'}]",
+        &[],
+    );
     assert_gives(&old, "/metadata", "{name: chat}", &[]);
     assert_gives(&[hpa("{}")], "/spec/metricsSources/0/targetValue", "80%", &[(Note, "metrics")]);
 }
@@ -97,20 +171,60 @@ fn a_scaled_objects_settings_are_carried_over_or_named() {
         ("minReplicaCount: null", "/spec/minReplicas", "0", &[(Note, "minReplicaCount")]),
         ("maxReplicaCount: null", "/spec/maxReplicas", "100", &[(Note, "maxReplicaCount")]),
         ("idleReplicaCount: 0", "/spec/minReplicas", "0", &[]),
-        ("{idleReplicaCount: 0, minReplicaCount: 3}", "/spec/minReplicas", "3", &[(Dropped, "idleReplicaCount")]),
+        (
+            "{idleReplicaCount: 0, minReplicaCount: 3}",
+            "/spec/minReplicas",
+            "3",
+            &[(Dropped, "idleReplicaCount")],
+        ),
         ("cooldownPeriod: 900", cooldown, "null", &[(Dropped, "cooldownPeriod")]),
         ("{cooldownPeriod: 7200, minReplicaCount: 0}", cooldown, "7200s", &[(Note, "cooldownPeriod")]),
         ("{cooldownPeriod: 30, minReplicaCount: 0}", cooldown, "null", &[(Note, "cooldownPeriod")]),
-        ("{minReplicaCount: 0, advanced: {horizontalPodAutoscalerConfig: {behavior: {scaleDown: {stabilizationWindowSeconds: 60}}}}}", "/spec/behavior", "null", &[(Note, "cooldownPeriod")]),
-        ("advanced: {horizontalPodAutoscalerConfig: {behavior: {scaleUp: {tolerance: 0.05}}}}", "/spec/behavior", "{scaleUp: {tolerance: '0.05'}}", &[]),
+        (
+            "{minReplicaCount: 0, advanced: {horizontalPodAutoscalerConfig: {behavior: {scaleDown: {stabilizationWindowSeconds: 60}}}}}",
+            "/spec/behavior",
+            "null",
+            &[(Note, "cooldownPeriod")],
+        ),
+        (
+            "advanced: {horizontalPodAutoscalerConfig: {behavior: {scaleUp: {tolerance: 0.05}}}}",
+            "/spec/behavior",
+            "{scaleUp: {tolerance: '0.05'}}",
+            &[],
+        ),
         ("pollingInterval: 5", "/spec/metricsSources/0/interval", "5s", &[]),
         ("pollingInterval: 60", "/spec/metricsSources/0/interval", "15s", &[]),
-        ("fallback: {failureThreshold: 3, replicas: 4}", "/spec/fallback", "{replicas: 4, after: 45s}", &[(Note, "fallback")]),
-        ("fallback: {failureThreshold: 3, replicas: 4, behavior: currentReplicas}", "/spec/fallback", "null", &[]),
-        ("fallback: {failureThreshold: 3, replicas: 4, behavior: currentReplicasIfLower}", "/spec/fallback", "null", &[(Dropped, "fallback")]),
+        (
+            "fallback: {failureThreshold: 3, replicas: 4}",
+            "/spec/fallback",
+            "{replicas: 4, after: 45s}",
+            &[(Note, "fallback")],
+        ),
+        (
+            "fallback: {failureThreshold: 3, replicas: 4, behavior: currentReplicas}",
+            "/spec/fallback",
+            "null",
+            &[],
+        ),
+        (
+            "fallback: {failureThreshold: 3, replicas: 4, behavior: currentReplicasIfLower}",
+            "/spec/fallback",
+            "null",
+            &[(Dropped, "fallback")],
+        ),
         ("advanced: {scalingModifiers: {}}", "/spec/minReplicas", "1", &[]),
-        ("advanced: {scalingModifiers: {formula: a + b, target: '2'}}", "", "null", &[(Error, "scalingModifiers")]),
-        ("{minReplicas: 2, advanced: {new: {a: 1}}}", "/spec/minReplicas", "1", &[(Dropped, "spec.minReplicas"), (Dropped, "advanced.new")]),
+        (
+            "advanced: {scalingModifiers: {formula: a + b, target: '2'}}",
+            "",
+            "null",
+            &[(Error, "scalingModifiers")],
+        ),
+        (
+            "{minReplicas: 2, advanced: {new: {a: 1}}}",
+            "/spec/minReplicas",
+            "1",
+            &[(Dropped, "spec.minReplicas"), (Dropped, "advanced.new")],
+        ),
         ("minReplicaCount: 9", "", "null", &[(Error, "PodAutoscaler spec.minReplicas")]),
         ("maxReplicaCount: '${MAX}'", "", "null", &[(Error, "maxReplicaCount")]),
     ];
@@ -129,10 +243,25 @@ fn a_triggers_settings_are_carried_over_or_named() {
         ("metadata: {activationThreshold: '2.5'}", "activationValue", "'2.5'", &[]),
         ("metadata: {timeout: '1500'}", "timeout", "1500ms", &[]),
         ("metadata: {unsafeSsl: 'true'}", "tls", "{insecureSkipVerify: true}", &[]),
-        ("metadata: {unsafeSsl: 'true', serverAddress: 'http://p'}", "tls", "null", &[(Note, "serverAddress")]),
+        (
+            "metadata: {unsafeSsl: 'true', serverAddress: 'http://p'}",
+            "tls",
+            "null",
+            &[(Note, "serverAddress")],
+        ),
         ("metadata: {customHeaders: 'X-A=1, X-B=b='}", "headers", "{X-A: '1', X-B: 'b='}", &[]),
-        ("metadata: {customHeaders: 'Authorization=Bearer x'}", "headers", "null", &[(Error, "customHeaders")]),
-        ("metadata: {namespace: a, queryParameters: 'b=c d'}", "path", "/api/v1/query?namespace=a&b=c+d", &[]),
+        (
+            "metadata: {customHeaders: 'Authorization=Bearer x'}",
+            "headers",
+            "null",
+            &[(Error, "customHeaders")],
+        ),
+        (
+            "metadata: {namespace: a, queryParameters: 'b=c d'}",
+            "path",
+            "/api/v1/query?namespace=a&b=c+d",
+            &[],
+        ),
         ("metadata: {query: 'histogram_quantile(0.9, x)'}", "targetType", "null", &[(Warning, "targetType")]),
         ("metadata: {threshold: '0'}", "", "null", &[(Error, "threshold"), (Error, "triggers")]),
         ("metadata: {treshold: '1'}", "targetValue", "'5'", &[(Dropped, "treshold")]),
@@ -140,7 +269,12 @@ fn a_triggers_settings_are_carried_over_or_named() {
         ("type: kafka", "", "null", &[(Error, "triggers"), (Dropped, "triggers[0]")]),
     ];
     for (patch, field, part, notes) in cases {
-        assert_gives(&[scaled("{}", &[trigger(patch)])], &format!("/spec/metricsSources/0/{field}"), part, notes);
+        assert_gives(
+            &[scaled("{}", &[trigger(patch)])],
+            &format!("/spec/metricsSources/0/{field}"),
+            part,
+            notes,
+        );
     }
     for (written, target) in [
         ("{type: cpu, metricType: Utilization, metadata: {value: '60'}}", "60%"),
@@ -154,17 +288,42 @@ fn a_triggers_settings_are_carried_over_or_named() {
 #[test]
 fn credentials_stay_references_to_their_secrets() {
     let refs = |pairs: &[(&str, &str)]| {
-        let entry = |(parameter, key): &(&str, &str)| json!({"parameter": parameter, "name": "s", "key": key});
+        let entry =
+            |(parameter, key): &(&str, &str)| json!({"parameter": parameter, "name": "s", "key": key});
         json!({"secretTargetRef": pairs.iter().map(entry).collect::<Vec<_>>()})
     };
     let grant = (Note, "authenticationRef");
     let refused = [(Error, "triggers"), (Dropped, "triggers[0]")];
     let cases: &[(&str, Value, &str, &str, &[_])] = &[
         ("bearer", refs(&[("bearerToken", "t")]), "bearerTokenSecretRef", "{name: s, key: t}", &[grant]),
-        ("basic", refs(&[("username", "username"), ("password", "password")]), "basicAuthSecretRef", "{name: s}", &[grant]),
-        ("basic", refs(&[("username", "u"), ("password", "p")]), "basicAuthSecretRef", "{name: s}", &[(Dropped, "secretTargetRef[0]"), grant]),
-        ("tls", refs(&[("cert", "tls.crt"), ("key", "tls.key"), ("ca", "ca.crt")]), "tls", "{clientCertSecretRef: {name: s}, caSecretRef: {name: s, key: ca.crt}}", &[grant]),
-        ("", refs(&[("bearerToken", "t")]), "bearerTokenSecretRef", "null", &[(Dropped, "secretTargetRef[0]"), grant]),
+        (
+            "basic",
+            refs(&[("username", "username"), ("password", "password")]),
+            "basicAuthSecretRef",
+            "{name: s}",
+            &[grant],
+        ),
+        (
+            "basic",
+            refs(&[("username", "u"), ("password", "p")]),
+            "basicAuthSecretRef",
+            "{name: s}",
+            &[(Dropped, "secretTargetRef[0]"), grant],
+        ),
+        (
+            "tls",
+            refs(&[("cert", "tls.crt"), ("key", "tls.key"), ("ca", "ca.crt")]),
+            "tls",
+            "{clientCertSecretRef: {name: s}, caSecretRef: {name: s, key: ca.crt}}",
+            &[grant],
+        ),
+        (
+            "",
+            refs(&[("bearerToken", "t")]),
+            "bearerTokenSecretRef",
+            "null",
+            &[(Dropped, "secretTargetRef[0]"), grant],
+        ),
         ("bearer", refs(&[]), "", "null", &[(Error, "authModes")]),
         ("custom", refs(&[]), "", "null", &refused),
         ("", json!({"podIdentity": {"provider": "gcp"}}), "", "null", &refused),
@@ -172,7 +331,12 @@ fn credentials_stay_references_to_their_secrets() {
     for (modes, spec, field, part, notes) in cases {
         let patch = format!("{{authenticationRef: {{name: auth}}, metadata: {{authModes: '{modes}'}}}}");
         let auth = json!({"kind": "TriggerAuthentication", "metadata": {"name": "auth"}, "spec": spec});
-        assert_gives(&[scaled("{}", &[trigger(&patch)]), auth], &format!("/spec/metricsSources/0/{field}"), part, notes);
+        assert_gives(
+            &[scaled("{}", &[trigger(&patch)]), auth],
+            &format!("/spec/metricsSources/0/{field}"),
+            part,
+            notes,
+        );
     }
 }
 
@@ -204,10 +368,17 @@ fn a_cron_trigger_is_open_from_each_start_to_the_next_end() {
         let (manifest, notes) = converted(&[scaled("{}", &[cron(start, end, 3), trigger("{}")])]);
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let window = |schedule: &Value| {
-            let days = schedule["daysOfWeek"].as_array().into_iter().flatten().map(|day| format!(" {}", text(day)));
-            format!("{}-{}{}", text(&schedule["startTime"]), text(&schedule["endTime"]), days.collect::<String>())
+            let days =
+                schedule["daysOfWeek"].as_array().into_iter().flatten().map(|day| format!(" {}", text(day)));
+            format!(
+                "{}-{}{}",
+                text(&schedule["startTime"]),
+                text(&schedule["endTime"]),
+                days.collect::<String>()
+            )
         };
-        let windows: Vec<_> = manifest["spec"]["schedules"].as_array().into_iter().flatten().map(window).collect();
+        let windows: Vec<_> =
+            manifest["spec"]["schedules"].as_array().into_iter().flatten().map(window).collect();
         assert_eq!(windows, *expected, "{start} to {end}");
         assert_eq!(notes.len(), usize::from(expected.is_empty()), "{notes:?}");
     }
@@ -216,7 +387,12 @@ fn a_cron_trigger_is_open_from_each_start_to_the_next_end() {
 #[test]
 fn the_largest_of_overlapping_windows_comes_first() {
     let triggers = [cron("0 8 * * *", "0 18 * * *", 2), cron("0 11 * * *", "0 13 * * *", 20), trigger("{}")];
-    assert_gives(&[scaled("{}", &triggers)], "/spec/schedules/0/minReplicas", "8", &[(Note, "desiredReplicas")]);
+    assert_gives(
+        &[scaled("{}", &triggers)],
+        "/spec/schedules/0/minReplicas",
+        "8",
+        &[(Note, "desiredReplicas")],
+    );
     assert_gives(&[scaled("{}", &triggers[..1])], "", "null", &[(Error, "triggers")]);
 }
 
@@ -247,16 +423,37 @@ fn an_export_loses_the_servers_fields_and_kedas_own_hpa() {
 #[test]
 fn any_field_of_the_wrong_shape_gives_a_manifest_or_an_error() {
     fn pointers(at: String, value: &Value, all: &mut Vec<String>) {
-        value.as_object().into_iter().flatten().for_each(|(key, value)| pointers(format!("{at}/{key}"), value, all));
-        value.as_array().into_iter().flatten().enumerate().for_each(|(index, value)| pointers(format!("{at}/{index}"), value, all));
+        value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, value)| pointers(format!("{at}/{key}"), value, all));
+        value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .for_each(|(index, value)| pointers(format!("{at}/{index}"), value, all));
         all.push(at);
     }
-    let keda = scaled("{minReplicaCount: 0, fallback: {replicas: 2, failureThreshold: 1}}", &[trigger("{}"), cron("0 8 * * *", "0 9 * * *", 2)]);
-    let plain = hpa("{metrics: [{type: Pods, pods: {metric: {name: q}, target: {averageValue: 1}}}], behavior: {scaleUp: {selectPolicy: Max}}}");
+    let keda = scaled(
+        "{minReplicaCount: 0, fallback: {replicas: 2, failureThreshold: 1}}",
+        &[trigger("{}"), cron("0 8 * * *", "0 9 * * *", 2)],
+    );
+    let plain = hpa(
+        "{metrics: [{type: Pods, pods: {metric: {name: q}, target: {averageValue: 1}}}], behavior: {scaleUp: {selectPolicy: Max}}}",
+    );
     for object in [keda, plain] {
         let mut all = Vec::new();
         pointers(String::new(), &object, &mut all);
-        for (pointer, wrong) in all.iter().flat_map(|at| yaml("[null, '', é, -1, 1e30, [1], {a: 1}]").as_array().unwrap().clone().into_iter().map(move |wrong| (at, wrong))) {
+        for (pointer, wrong) in all.iter().flat_map(|at| {
+            yaml("[null, '', é, -1, 1e30, [1], {a: 1}]")
+                .as_array()
+                .unwrap()
+                .clone()
+                .into_iter()
+                .map(move |wrong| (at, wrong))
+        }) {
             let mut broken = object.clone();
             *broken.pointer_mut(pointer).unwrap() = wrong;
             for conversion in convert(&[broken]).0 {
@@ -265,4 +462,12 @@ fn any_field_of_the_wrong_shape_gives_a_manifest_or_an_error() {
             }
         }
     }
+}
+
+#[test]
+fn two_objects_of_one_name_are_told_that_they_collide() {
+    let conversions = convert(&[hpa("{}"), scaled("{}", &[trigger("{}")])]).0;
+    let warnings =
+        |conversion: &Conversion| conversion.notes.iter().filter(|note| note.level == Warning).count();
+    assert_eq!(conversions.iter().map(warnings).collect::<Vec<_>>(), [0, 1]);
 }
