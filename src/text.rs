@@ -51,7 +51,26 @@ pub fn clip(text: &str, limit: usize) -> String {
     line
 }
 
-/// The candidate that `word` is most likely a misspelling of.
+/// The candidate that `word` is a slip of the hand away from, or that differs only by a prefix such
+/// as `vllm:` or an ending such as `_total`. Nothing if none is.
+pub fn close<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    fn stem(name: &str) -> &str {
+        let name = name.rsplit(':').next().unwrap_or(name);
+        ["_total", "_seconds"].iter().fold(name, |name, ending| name.strip_suffix(ending).unwrap_or(name))
+    }
+    let word = clip(word, 200).to_lowercase();
+    // Two slips turn one short word into another.
+    let most = if stem(&word).len() < 8 { 1 } else { 2 };
+    let slips = |candidate: &str| {
+        let candidate = clip(candidate, 200).to_lowercase();
+        let whole = strsim::osa_distance(&word, &candidate);
+        (whole.min(strsim::osa_distance(stem(&word), stem(&candidate))), whole)
+    };
+    let ranked = candidates.into_iter().map(|candidate| (slips(candidate), candidate));
+    ranked.min().filter(|((slips, _), _)| *slips <= most).map(|(_, candidate)| candidate)
+}
+
+/// The candidate that is most like `word`, however little that is: for a list that must hold the answer.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = clip(word, 200).to_lowercase();
     candidates
@@ -100,6 +119,21 @@ mod tests {
         }
         assert_eq!(duration(Duration::from_secs(252)), "4m12s");
         assert_eq!(duration(Duration::from_millis(1500)), "1.5s");
+    }
+
+    #[test]
+    fn only_a_name_that_is_really_close_is_offered() {
+        let names = ["vllm:num_requests_waiting", "tokens_total", "up", "go_threads"];
+        for (word, expected) in [
+            ("vllm:num_request_wating", Some(names[0])),
+            ("num_requests_waiting", Some(names[0])),
+            ("Tokens", Some(names[1])),
+            ("vllm:num_requests_running", None),
+            ("cpu", None),
+            ("queue_depth", None),
+        ] {
+            assert_eq!(close(word, names), expected, "{word}");
+        }
     }
 
     #[test]

@@ -115,7 +115,7 @@ fn headers(
 }
 
 /// A header that a user may add to a request. No message repeats the value, which may be a key.
-pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
     // A whole `Name: value` line may have been written as the name.
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let shown = clip(name.split(|c| !is_plain(c)).next().unwrap_or_default(), 63);

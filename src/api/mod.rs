@@ -23,7 +23,7 @@ mod tests;
 
 use std::fmt;
 
-pub use access::{Access, header};
+pub use access::Access;
 pub use annotations::{PAUSED, PINNED_REPLICAS, PINNED_UNTIL, pinned_replicas};
 pub use config::{Config, Metadata, TargetRef, object_name};
 pub use crd::crd_yaml;

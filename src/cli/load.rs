@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
 use url::Url;
 
@@ -38,6 +39,9 @@ pub struct LoadFlags {
     /// PromQL for requests a second, such as 'sum(rate(vllm:request_success_total[2m]))'
     #[arg(long, requires = "prometheus")]
     query: Option<String>,
+    /// A header to send to that server, such as X-Scope-OrgID=team; may be repeated
+    #[arg(long, requires = "prometheus", value_name = "NAME=VALUE")]
+    header: Vec<String>,
     /// How far back to fetch [default: 7d]
     #[arg(long, requires = "prometheus", value_name = "DURATION", value_parser = seconds(2.0..=MAX_SECONDS))]
     since: Option<f64>,
@@ -77,6 +81,19 @@ fn server(text: &str) -> Result<Url, String> {
     let full = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
     let url = Url::parse(&full).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| "write a URL, such as http://localhost:9090".into())
+}
+
+/// Not left to clap, whose message would repeat the value.
+fn headers(written: &[String]) -> Result<HeaderMap> {
+    let header = |text: &String| {
+        let (name, value) = text.split_once('=')?;
+        Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+    };
+    written
+        .iter()
+        .map(header)
+        .collect::<Option<_>>()
+        .context("--header takes NAME=VALUE, such as X-Scope-OrgID=team")
 }
 
 impl LoadFlags {
@@ -151,7 +168,13 @@ impl LoadFlags {
             return Ok(None);
         };
         let token = std::env::var("INFERSCALE_PROMETHEUS_TOKEN").ok();
-        let fetch = history::fetch(server, query, self.since.unwrap_or(DEFAULT_SINCE), token.as_deref());
+        let fetch = history::fetch(
+            server,
+            query,
+            self.since.unwrap_or(DEFAULT_SINCE),
+            token.as_deref(),
+            headers(&self.header)?,
+        );
         let rates = super::block_on(fetch)
             .with_context(|| format!("cannot query {}", server.origin().ascii_serialization()))?;
         Ok(Some((clip(query, 80), rates)))

@@ -36,6 +36,19 @@ impl Absence {
         }
     }
 
+    /// The message where the usual one names a field that `spec.objective` does not have.
+    pub fn under_objective(&self, name: &str) -> Option<String> {
+        let what = match self {
+            Self::NotFound(_) | Self::NoSeriesMatch => "is not exposed",
+            Self::NoBuckets => "has no buckets",
+            Self::TooManyBounds(_) => "has too many different bucket bounds",
+            _ => return None,
+        };
+        Some(format!(
+            "`{name}` {what}, and the objective needs it; check the objective's port and path, or add this engine's name for it to the name table"
+        ))
+    }
+
     pub fn not_found(names: Option<BTreeSet<String>>) -> Self {
         if names.as_ref().is_some_and(BTreeSet::is_empty) { Self::NotMetrics } else { Self::NotFound(names) }
     }
@@ -66,10 +79,13 @@ impl Table {
             return format!("{missing}; the {holder} has `{}`. Write that name{other_way}.", raw.name);
         }
 
-        let mut left: BTreeSet<&str> =
-            names.iter().map(String::as_str).filter(|name| !name.ends_with("_created")).collect();
-        let nearest = std::iter::from_fn(|| left.take(text::nearest(name, left.iter().copied())?));
-        let nearest: Vec<_> = nearest.take(3).map(|name| format!("`{name}`")).collect();
+        let offered = names.iter().map(String::as_str).filter(|name| !name.ends_with("_created"));
+        // `num_requests_running` is spelt much like `num_requests_waiting`, and is another thing.
+        let may_mean_it = |other: &&str| logical.is_none() || self.meaning(other).is_none();
+        let advice = match text::close(name, offered.filter(may_mean_it)) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("the {holder} has nothing like it. `inferscale metrics` lists what it has."),
+        };
         let unknown = engine.filter(|label| self.engine(label).is_none()).map_or(String::new(), |label| {
             let known = self.engines().collect::<Vec<_>>().join(", ");
             format!(
@@ -77,9 +93,6 @@ impl Table {
                 text::clip(label, 63)
             )
         });
-        format!(
-            "{missing}; the nearest names that the {holder} has are {}. Write one of its names.{unknown}",
-            nearest.join(", ")
-        )
+        format!("{missing}; {advice}{unknown}")
     }
 }

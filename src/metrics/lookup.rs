@@ -81,7 +81,12 @@ pub enum Figures {
 }
 
 impl Figures {
-    /// Only an engine that has yet to be used has no series.
+    /// Of a counter, because the meter remembers those: one that appears later has grown from 0.
+    fn none() -> Self {
+        Self::Counter(BTreeMap::new())
+    }
+
+    /// There is no series only where that means 0.
     pub(super) fn is_empty(&self) -> bool {
         match self {
             Self::Gauge(series) | Self::Counter(series) => series.is_empty(),
@@ -116,7 +121,7 @@ impl Lookup {
                     .unwrap_or_default(),
                 scale: raw.scale.unwrap_or(1.0),
                 kind,
-                born_on_first_use: first_use.is_some(),
+                born_on_first_use: first_use.is_some() || query.absent_is_zero,
                 first_use: first_use.unwrap_or_default(),
                 plus: raw.plus.clone(),
                 gauge_totals: quirks.and_then(|quirks| quirks.gauge_totals.clone()).unwrap_or_default(),
@@ -185,7 +190,24 @@ impl Lookup {
         (is_its_page && !is_used).then_some((candidate, figures))
     }
 
+    /// What stands in for a metric that is not on the page, where the query takes that for 0. A page
+    /// with no metrics is no evidence of it; nor, for an optional one, is a page that lacks `required`.
+    pub fn zero(&self, page: &Page, required: &Self) -> Option<Figures> {
+        if self.query.absent_is_zero {
+            page.names.as_ref().is_some_and(|names| !names.is_empty()).then(Figures::none)
+        } else {
+            (self.query.optional && required.resolve(page).is_some()).then(|| Figures::Gauge(BTreeMap::new()))
+        }
+    }
+
     pub fn figures(&self, candidate: &Candidate, page: &Page) -> Result<Figures, Absence> {
+        match self.selected(candidate, page) {
+            Err(Absence::NoSeriesMatch) if self.query.absent_is_zero => Ok(Figures::none()),
+            figures => figures,
+        }
+    }
+
+    fn selected(&self, candidate: &Candidate, page: &Page) -> Result<Figures, Absence> {
         let select = |name: &str, kind| candidate.select(page.series(name), &self.query.match_labels, kind);
         let series_of = |name: &str, kind| {
             let mut values = BTreeMap::new();

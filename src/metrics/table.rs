@@ -232,10 +232,9 @@ impl Table {
         ensure!(Self::is_metric_name(name), "metrics: `{}` is not a metric name", text::clip(name, 80));
         let key = self.row(name).map_or(name, |(key, _)| key).to_owned();
         if given.kind.is_none() && !self.metrics.contains_key(&key) {
-            let near = text::nearest(name, self.logical_names()).unwrap_or_default();
-            bail!(
-                "metrics.{name} is a new row, so it needs a kind: gauge, counter or histogram (or did you mean `{near}`?)"
-            );
+            let near = text::close(name, self.logical_names());
+            let hint = near.map(|near| format!(" (or did you mean `{near}`?)")).unwrap_or_default();
+            bail!("metrics.{name} is a new row, so it needs a kind: gauge, counter or histogram{hint}");
         }
         for alias in &given.aliases {
             if let Some((other, _)) = self.row(alias).filter(|(other, _)| *other != key) {

@@ -34,6 +34,7 @@ pub struct Source {
     pub metric: Metric,
     pub statistic: Statistic,
     pub target: f64,
+    pub interval: Option<Duration>,
 }
 
 impl Design {
@@ -59,7 +60,7 @@ impl Design {
     }
 
     pub fn with_source(mut self, metric: Metric, target: f64) -> Self {
-        self.sources.push(Source { metric, statistic: Statistic::default(), target });
+        self.sources.push(Source { metric, statistic: Statistic::default(), target, interval: None });
         self
     }
 
@@ -76,7 +77,7 @@ impl Design {
         let own = self.sources.iter().map(|source| {
             (
                 Signal::new(source.metric.name(), source.target),
-                Gauge::new(source.metric, source.statistic, None),
+                Gauge::new(source.metric, source.statistic, None).every(source.interval),
             )
         });
         let (signals, gauges) = needed.chain(own).unzip();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::pod::{Latency, Pod};
-use crate::core::{Gap, Readings, Sample, Tail};
+use crate::core::{Gap, Reading, Readings, Sample, Tail};
 use crate::metrics::{Histogram, Statistic};
 
 /// The span of a latency's statistic, as in the controller.
@@ -53,6 +53,9 @@ pub struct Gauge {
     metric: Metric,
     statistic: Statistic,
     limit: Option<f64>,
+    interval: Duration,
+    /// When the pods are next read.
+    due: Duration,
     /// By pod, in the cluster's order.
     pasts: Vec<Past>,
 }
@@ -60,6 +63,8 @@ pub struct Gauge {
 #[derive(Default)]
 struct Past {
     id: u64,
+    /// What stands until the next poll.
+    reading: Option<Reading>,
     counter: Option<(f64, f64)>,
     /// The observations within the bounds either side of the limit.
     within: [f64; 2],
@@ -69,7 +74,12 @@ struct Past {
 impl Gauge {
     /// A latency gives its `statistic`, or with a `limit` its requests and how many were slow.
     pub fn new(metric: Metric, statistic: Statistic, limit: Option<f64>) -> Self {
-        Self { metric, statistic, limit, pasts: Vec::new() }
+        Self { metric, statistic, limit, interval: Duration::ZERO, due: Duration::ZERO, pasts: Vec::new() }
+    }
+
+    /// With a source's own `interval`.
+    pub fn every(self, interval: Option<Duration>) -> Self {
+        Self { interval: interval.unwrap_or_default(), ..self }
     }
 
     pub fn latency(&self) -> Option<Latency> {
@@ -83,11 +93,22 @@ impl Gauge {
     pub fn read(&mut self, at: Duration, pods: &[Pod], all: usize) -> Readings {
         let now = at.as_secs_f64();
         if !self.pasts.iter().map(|past| past.id).eq(pods.iter().map(|pod| pod.id)) {
+            let before = self.pasts.len();
             self.pasts.retain(|past| pods.binary_search_by_key(&past.id, |pod| pod.id).is_ok());
+            // As in the controller: the load of a pod that left has gone to the others.
+            if self.pasts.len() < before || before == 0 {
+                self.due = at;
+            }
             self.pasts
                 .extend(pods[self.pasts.len()..].iter().map(|pod| Past { id: pod.id, ..Past::default() }));
         }
         let mut readings = Vec::with_capacity(all);
+        if at < self.due {
+            readings.extend(self.pasts.iter().map(|past| past.reading.unwrap_or(Err(Gap::Pending))));
+            readings.resize(all, Err(Gap::Refusing));
+            return Readings::Pods(readings);
+        }
+        self.due = at + self.interval;
         for (pod, past) in pods.iter().zip(&mut self.pasts) {
             let mut tail = Tail::default();
             let value = match self.metric {
@@ -117,7 +138,8 @@ impl Gauge {
                     recent.map(|recent| figure(recent).unwrap_or(0.0))
                 }
             };
-            readings.push(value.map(|value| Sample { tail, ..Sample::new(at, value) }).ok_or(Gap::Pending));
+            let reading = value.map(|value| Sample { tail, ..Sample::new(at, value) }).ok_or(Gap::Pending);
+            readings.push(*past.reading.insert(reading));
         }
         readings.resize(all, Err(Gap::Refusing));
         Readings::Pods(readings)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 use jiff::Timestamp;
 use url::Url;
 
@@ -16,13 +16,22 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// The values of `query` over the last `seconds`. The address is the user's own, so it is not guarded.
-pub async fn fetch(server: &Url, query: &str, seconds: f64, token: Option<&str>) -> Result<Rates> {
+pub async fn fetch(
+    server: &Url,
+    query: &str,
+    seconds: f64,
+    token: Option<&str>,
+    headers: HeaderMap,
+) -> Result<Rates> {
     let mut url = server.clone();
     url.set_path(&format!(
         "{}/api/v1/query_range",
         server.path().trim_end_matches('/').trim_end_matches("/api/v1/query_range")
     ));
-    let builder = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+    let builder = reqwest::Client::builder()
+        .default_headers(headers)
+        .timeout(TIMEOUT)
+        .redirect(reqwest::redirect::Policy::none());
     let client = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()?;
     let token = token
         .map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())))
@@ -51,7 +60,7 @@ pub async fn fetch(server: &Url, query: &str, seconds: f64, token: Option<&str>)
         let status = reply.status();
         ensure!(
             status.is_success() || body.starts_with(br#"{"status""#),
-            "it answered {status}: {}; check the URL, and INFERSCALE_PROMETHEUS_TOKEN",
+            "it answered {status}: {}; check the URL, --header and INFERSCALE_PROMETHEUS_TOKEN",
             clip(&String::from_utf8_lossy(&body), 200)
         );
         rates.add_reply(&body[..])?;

@@ -106,7 +106,7 @@ impl Reader {
             )
         })?;
         let target = source.target.meaning(metric == Metric::Cache).value(false);
-        Ok(Source { metric, statistic: source.query.statistic, target })
+        Ok(Source { metric, statistic: source.query.statistic, target, interval: source.polling.interval })
     }
 
     fn metric(&self, name: &str) -> Option<Metric> {

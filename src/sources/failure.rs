@@ -14,7 +14,7 @@ pub enum Failure {
     Report(#[from] ReportError),
     #[error(transparent)]
     Cluster(#[from] Trouble),
-    #[error("no complete reply within the scrape timeout")]
+    #[error("no complete reply in time; raise timeout if the server is only slow")]
     Timeout,
     #[error("connection refused; check the port")]
     Refused,
@@ -42,6 +42,10 @@ pub enum Failure {
     NoPort(String),
     #[error("the probe is still waiting in the engine's queue")]
     ProbePending,
+    #[error("it has yet to be read, under this source's interval and timeout")]
+    NotPolled,
+    #[error("the name has more than {0} addresses; add them up in Prometheus, and use a prometheus source")]
+    TooManyAddresses(usize),
     #[error("the reply has no endpoint-load-metrics header; the engine may be too old for ORCA")]
     NoReport,
     #[error("the metrics API has no value for it")]
@@ -50,7 +54,7 @@ pub enum Failure {
         "a container requests no {0}, so there is no percentage; set requests, or give targetValue a unit"
     )]
     NoRequest(String),
-    #[error("the result is empty; if that means no load, end the query with `or vector(0)`")]
+    #[error("the result is empty; if that means no load, write `absent: zero`")]
     EmptyResult,
     /// `detail` is the server's own text: for logs and the command line, never for a status.
     #[error("the query failed ({kind}); `inferscale explain` shows the server's message")]
@@ -63,7 +67,7 @@ pub enum Failure {
 
 fn status_hint(code: u16) -> &'static str {
     match code {
-        401 | 403 => "; check bearerTokenSecretRef",
+        401 | 403 => "; check bearerTokenSecretRef, basicAuthSecretRef or headers",
         404 | 405 => "; check path",
         _ => "",
     }
@@ -79,9 +83,12 @@ impl Failure {
             | Self::NotReported
             | Self::NoReport => "MetricNotFound",
             Self::Absent(Absence::NotANumber | Absence::Negative | Absence::NoBuckets) => "UnusableValue",
-            Self::Absent(Absence::FirstSample) | Self::ProbePending => Self::WAITING,
+            Self::Absent(Absence::FirstSample) | Self::ProbePending | Self::NotPolled => Self::WAITING,
             Self::Absent(Absence::NotMetrics) | Self::Report(_) | Self::Malformed(_) => "MalformedReply",
-            Self::Page(_) | Self::TooLarge(_) | Self::Absent(Absence::TooManyBounds(_)) => "ReplyTooLarge",
+            Self::Page(_)
+            | Self::TooLarge(_)
+            | Self::TooManyAddresses(_)
+            | Self::Absent(Absence::TooManyBounds(_)) => "ReplyTooLarge",
             Self::Cluster(trouble) => trouble.reason,
             Self::Timeout => "ScrapeTimeout",
             Self::Refused | Self::Connection(_) | Self::NoAddress => "ConnectionFailed",

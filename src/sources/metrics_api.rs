@@ -7,21 +7,28 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Context, Failure, Reply};
+use super::{Failure, Reply};
 use crate::api::{ResourceUnit, parse_quantity};
-use crate::cluster::{ApiError, Member, Selector, encode, once};
+use crate::cluster::{Api, ApiError, Member, Selector, encode, once};
 use crate::metrics::{Absence, Query};
 
 /// A value for each pod that the API knows, by name.
 pub type ByPod = HashMap<String, f64>;
 
-async fn items(context: &Context, group: &str, path: String) -> Result<Vec<Value>, Failure> {
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub api: &'a Api,
+    pub namespace: &'a str,
+    pub timeout: Duration,
+}
+
+async fn items(caller: Caller<'_>, group: &str, path: String) -> Result<Vec<Value>, Failure> {
     let request = async {
         let request = http::Request::get(format!("/apis/{group}/{path}")).body(Vec::new());
         let request = request.map_err(|error| ApiError::unanswered(error.to_string()))?;
-        once(context.api.client.request::<Value>(request)).await
+        once(caller.api.client.request::<Value>(request)).await
     };
-    let reply = tokio::time::timeout(context.http.timeout, request).await;
+    let reply = tokio::time::timeout(caller.timeout, request).await;
     match reply.map_err(|_| Failure::Timeout)?.map(|mut list| list.get_mut("items").map(Value::take)) {
         Ok(Some(Value::Array(items))) => Ok(items),
         Ok(_) => Ok(Vec::new()),
@@ -43,14 +50,12 @@ fn label_selector(query: &Query) -> String {
 }
 
 /// Cores or bytes in use.
-pub async fn resource(
-    context: &Context,
-    namespace: &str,
-    pods: &Selector,
-    query: &Query,
-) -> Result<ByPod, Failure> {
-    let path =
-        format!("v1beta1/namespaces/{}/pods?labelSelector={}", encode(namespace), encode(&pods.to_string()));
+pub async fn resource(caller: Caller<'_>, pods: &Selector, query: &Query) -> Result<ByPod, Failure> {
+    let path = format!(
+        "v1beta1/namespaces/{}/pods?labelSelector={}",
+        encode(caller.namespace),
+        encode(&pods.to_string())
+    );
     let usage = |item: &Value| {
         let containers = item["containers"].as_array().filter(|containers| !containers.is_empty())?;
         let used = containers
@@ -59,13 +64,12 @@ pub async fn resource(
             .sum::<Option<f64>>()?;
         Some((item["metadata"]["name"].as_str()?.to_owned(), used))
     };
-    Ok(items(context, "metrics.k8s.io", path).await?.iter().filter_map(usage).collect())
+    Ok(items(caller, "metrics.k8s.io", path).await?.iter().filter_map(usage).collect())
 }
 
 /// Adapters serve one version or both; `version` remembers which answered.
 pub async fn custom(
-    context: &Context,
-    namespace: &str,
+    caller: Caller<'_>,
     pods: &Selector,
     query: &Query,
     version: &mut Option<&'static str>,
@@ -75,10 +79,10 @@ pub async fn custom(
         let (name, labels) = (encode(&query.name), label_selector(query));
         let path = format!(
             "{tried}/namespaces/{}/pods/*/{name}?labelSelector={}&metricLabelSelector={labels}",
-            encode(namespace),
+            encode(caller.namespace),
             encode(&pods.to_string())
         );
-        match items(context, "custom.metrics.k8s.io", path).await {
+        match items(caller, "custom.metrics.k8s.io", path).await {
             Ok(items) => {
                 *version = Some(tried);
                 let value = |item: &Value| {
@@ -93,14 +97,14 @@ pub async fn custom(
     Err(failure)
 }
 
-pub async fn external(context: &Context, namespace: &str, query: &Query) -> Result<f64, Failure> {
+pub async fn external(caller: Caller<'_>, query: &Query) -> Result<f64, Failure> {
     let path = format!(
         "v1beta1/namespaces/{}/{}?labelSelector={}",
-        encode(namespace),
+        encode(caller.namespace),
         encode(&query.name),
         label_selector(query)
     );
-    let items = items(context, "external.metrics.k8s.io", path).await?;
+    let items = items(caller, "external.metrics.k8s.io", path).await?;
     let values = items.iter().map(|item| quantity(&item["value"]).unwrap_or(f64::NAN));
     Ok(Absence::check(query.aggregation.unwrap_or_default().of(values).ok_or(Failure::NotReported)?)?)
 }

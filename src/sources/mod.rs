@@ -3,17 +3,23 @@
 //! A [`Collector`] reads all of one autoscaler's sources, once a round, into a [`Survey`]: values or
 //! named reasons for their absence, which the core gets as a snapshot.
 
+mod addresses;
 mod collector;
 mod credentials;
+mod endpoint;
 mod failure;
+mod feed;
 mod guard;
 pub mod http;
 mod metrics_api;
 mod orca;
+mod pace;
 mod page;
 mod prometheus;
 mod replies;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -35,7 +41,7 @@ pub struct Context {
     pub table: Table,
     /// The engine of pods that have no engine label.
     pub default_engine: Option<String>,
-    /// Whether tokens may be read from Secrets and sent where a source says.
+    /// Whether credentials may be read from Secrets and sent where a source says.
     pub send_tokens: bool,
     /// The origin of the times that rates are worked out from.
     pub started: Instant,

@@ -11,7 +11,7 @@ use http::HeaderValue;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::http::{Credentials, Link, Request, success};
+use super::http::{Link, Request, Terms, success};
 use super::page::{PerPod, link_to};
 use super::{Context, Failure, Reply};
 use crate::api::PodEndpoint;
@@ -19,7 +19,7 @@ use crate::cluster::{Member, Pod};
 use crate::metrics::orca::Report;
 use crate::metrics::{Found, Lookup, Query};
 
-/// After this the probe is dropped, which takes it out of the engine's queue, and a new one is sent.
+/// Unless the source has its own timeout. After this the probe is dropped, which takes it out of the engine's queue, and a new one is sent.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Probes {
         &mut self,
         context: &Arc<Context>,
         endpoint: &PodEndpoint,
-        credentials: &Arc<Credentials>,
+        terms: &Arc<Terms>,
         queries: &[Query],
         members: &[Member],
     ) -> Vec<Vec<Reply>> {
@@ -59,7 +59,7 @@ impl Probes {
         let combines: &Vec<_> = &queries.iter().map(combine).collect();
         let reads =
             self.pods.align(members, |_| Prober::default()).zip(members).map(|(prober, member)| async move {
-                let report = prober.report(context, endpoint, credentials, &member.pod).await;
+                let report = prober.report(context, endpoint, terms, &member.pod).await;
                 let reply = |(query, combine): (&Query, &_)| match &report {
                     Ok((at, report)) => {
                         let value = report.value(&query.name, *combine).map_err(Failure::from);
@@ -79,14 +79,14 @@ impl Prober {
         &mut self,
         context: &Arc<Context>,
         endpoint: &PodEndpoint,
-        credentials: &Arc<Credentials>,
+        terms: &Arc<Terms>,
         pod: &Arc<Pod>,
     ) -> Result<&(Duration, Report), Failure> {
         if self.flight.is_empty() {
             self.flight.spawn(probe(
                 context.clone(),
                 endpoint.clone(),
-                credentials.clone(),
+                terms.clone(),
                 pod.clone(),
                 self.idle.take(),
             ));
@@ -105,14 +105,14 @@ impl Prober {
 async fn probe(
     context: Arc<Context>,
     endpoint: PodEndpoint,
-    credentials: Arc<Credentials>,
+    terms: Arc<Terms>,
     pod: Arc<Pod>,
     session: Option<Session>,
 ) -> Result<(Session, Report), Failure> {
     let mut session = match session {
         Some(session) => session,
         None => Session {
-            model: model(&context, &endpoint, &credentials, &pod).await?,
+            model: model(&context, &endpoint, &terms, &pod).await?,
             link: link_to(&pod, &endpoint, &endpoint.path)?,
         },
     };
@@ -125,7 +125,8 @@ async fn probe(
     let mut request = Request::post("application/json", body.to_string());
     // JSON would keep only the last of a key that data-parallel engines repeat.
     request.headers.insert("endpoint-load-metrics-format", HeaderValue::from_static("TEXT"));
-    let (head, _) = context.http.reply(&mut session.link, &credentials, request, PATIENCE).await?;
+    let (head, _) =
+        context.http.reply(&mut session.link, &terms, request, terms.timeout.unwrap_or(PATIENCE)).await?;
     success(&head)?;
     let report =
         Report::parse(head.headers.get("endpoint-load-metrics").ok_or(Failure::NoReport)?.as_bytes())?;
@@ -135,14 +136,14 @@ async fn probe(
 async fn model(
     context: &Context,
     endpoint: &PodEndpoint,
-    credentials: &Credentials,
+    terms: &Terms,
     pod: &Arc<Pod>,
 ) -> Result<String, Failure> {
     let prefix = endpoint.path.split_once("/v1/").map_or("", |(prefix, _)| prefix);
     let mut link = link_to(pod, endpoint, &format!("{prefix}/v1/models"))?;
     let (head, body) = context
         .http
-        .reply(&mut link, credentials, Request::get("application/json"), context.http.timeout)
+        .reply(&mut link, terms, Request::get("application/json"), context.http.timeout_of(terms))
         .await?;
     success(&head)?;
     let models: Value = serde_json::from_slice(&body).unwrap_or_default();

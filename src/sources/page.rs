@@ -7,11 +7,11 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use super::http::{Credentials, Link};
+use super::http::{Link, Terms};
 use super::{Context, Failure, Reply};
 use crate::api::{PodEndpoint, Port};
 use crate::cluster::{Member, Pod};
-use crate::metrics::{Absence, Lookup, Measure, Meter, Query, Scanner, Wanted};
+use crate::metrics::{Absence, Lookup, Meter, Query, Scanner, Wanted};
 
 /// How some queries resolve on one engine.
 pub struct Lookups {
@@ -44,37 +44,30 @@ impl PageReader {
     }
 
     /// One reply for each query.
-    pub async fn read(
-        &mut self,
-        context: &Context,
-        credentials: &Credentials,
-        member: Option<&Member>,
-    ) -> Vec<Reply> {
+    pub async fn read(&mut self, context: &Context, terms: &Terms, member: Option<&Member>) -> Vec<Reply> {
         let began = Instant::now();
         let mut scanner = Scanner::new(&self.lookups.wanted, self.list_names);
         let fetched =
-            context.http.page(&mut self.link, credentials, &mut |bytes| Ok(scanner.feed(bytes)?)).await;
+            context.http.page_on(&mut self.link, terms, &mut |bytes| Ok(scanner.feed(bytes)?)).await;
         let took = began.elapsed();
         (context.on_scrape)(took);
         // A process that was frozen finds its reply waiting, and cannot say when that was sampled.
-        let in_time = fetched
-            .and_then(|()| if took > 2 * context.http.timeout { Err(Failure::Timeout) } else { Ok(()) });
+        let in_time = fetched.and_then(|()| {
+            if took > 2 * context.http.timeout_of(terms) { Err(Failure::Timeout) } else { Ok(()) }
+        });
         let page = match in_time.and_then(|()| Ok(scanner.finish()?)) {
             Ok(page) => page,
             Err(failure) => return vec![Reply::failed(member, failure); self.meters.len()],
         };
         let (now, window) = (context.started.elapsed(), self.lookups.window);
-        self.list_names = false;
+        // Whether a page is good enough to vouch for an absence shows only in its names.
+        self.list_names = self.lookups.lookups.iter().any(|lookup| lookup.query.absent_is_zero);
         let read = |(lookup, meter): (&Lookup, &mut Meter)| {
             let (candidate, figures) = match lookup.resolve(&page) {
                 Some(candidate) => (candidate, lookup.figures(candidate, &page)),
-                // A page that is not the engine's at all is no evidence that the engine has none.
-                None if lookup.query.optional && self.lookups.lookups[0].resolve(&page).is_some() => {
-                    return Reply::measured(
-                        member,
-                        now,
-                        Measure { value: 0.0, largest: 0.0, against_limit: None },
-                    );
+                None if let Some(figures) = lookup.zero(&page, &self.lookups.lookups[0]) => {
+                    let measure = meter.read(lookup.exact(), figures, &lookup.query, window, now);
+                    return Reply::measured(member, now, measure);
                 }
                 None => {
                     self.list_names = true;
@@ -84,12 +77,9 @@ impl PageReader {
                     (candidate, Ok(figures))
                 }
             };
-            let reply = match figures
-                .and_then(|figures| meter.read(candidate, figures, &lookup.query, window, now))
-            {
-                Ok(measure) => Reply::measured(member, now, measure),
-                Err(absence) => Reply::failed(member, absence.into()),
-            };
+            let measure =
+                figures.and_then(|figures| meter.read(candidate, figures, &lookup.query, window, now));
+            let reply = Reply::measured(member, now, measure);
             Reply { via: Some((candidate.raw.clone(), candidate.found.clone())), ..reply }
         };
         self.lookups.lookups.iter().zip(&mut self.meters).map(read).collect()
@@ -153,7 +143,7 @@ impl PodPages {
         &mut self,
         context: &Context,
         endpoint: &PodEndpoint,
-        credentials: &Credentials,
+        terms: &Terms,
         queries: &[Query],
         members: &[Member],
     ) -> Vec<Vec<Reply>> {
@@ -169,7 +159,7 @@ impl PodPages {
         });
         let reads = readers.zip(members).map(|(reader, member)| async move {
             match reader {
-                Ok(reader) => reader.read(context, credentials, Some(member)).await,
+                Ok(reader) => reader.read(context, terms, Some(member)).await,
                 Err(failure) => vec![Reply::failed(Some(member), failure.clone()); queries.len()],
             }
         });

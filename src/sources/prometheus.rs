@@ -4,15 +4,15 @@ use serde_json::Value;
 use url::Url;
 
 use super::Failure;
-use super::http::{Credentials, Http, Link, Request, success};
+use super::http::{Http, Link, Request, Terms, success};
 use crate::metrics::{Absence, Query};
 use crate::text::clip;
 
 const ERROR_KINDS: [&str; 6] = ["bad_data", "execution", "timeout", "canceled", "unavailable", "internal"];
 
-pub fn link(mut url: Url, query: &Query) -> Link {
+pub fn url(mut url: Url, query: &Query) -> Url {
     url.query_pairs_mut().append_pair("query", &query.name);
-    Link::to_endpoint(url)
+    url
 }
 
 pub struct Answer {
@@ -22,13 +22,9 @@ pub struct Answer {
     pub doubt: Option<String>,
 }
 
-pub async fn read(
-    http: &Http,
-    link: &mut Link,
-    credentials: &Credentials,
-    query: &Query,
-) -> Result<Answer, Failure> {
-    let (head, body) = http.reply(link, credentials, Request::get("application/json"), http.timeout).await?;
+pub async fn read(http: &Http, link: &mut Link, terms: &Terms, query: &Query) -> Result<Answer, Failure> {
+    let (head, body) =
+        http.reply(link, terms, Request::get("application/json"), http.timeout_of(terms)).await?;
     let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
     if reply["status"] != "error" {
         success(&head)?;
@@ -61,7 +57,8 @@ fn answer(reply: &Value, query: &Query) -> Result<Answer, Failure> {
                 .filter(chosen)
                 .map(|one| number(&one["value"]))
                 .collect::<Result<Vec<_>, _>>()?;
-            Absence::check(query.aggregation.unwrap_or_default().of(values).ok_or(Failure::EmptyResult)?)?
+            let total = query.aggregation.unwrap_or_default().of(values);
+            Absence::check(total.or(query.absent_is_zero.then_some(0.0)).ok_or(Failure::EmptyResult)?)?
         }
         _ => return Err(malformed),
     };

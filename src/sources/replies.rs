@@ -33,7 +33,11 @@ impl Reply {
         Self::new(member, Duration::ZERO, Err(failure))
     }
 
-    pub(super) fn measured(member: Option<&Member>, at: Duration, measure: Measure) -> Self {
+    pub(super) fn measured(member: Option<&Member>, at: Duration, measure: Result<Measure, Absence>) -> Self {
+        let measure = match measure {
+            Ok(measure) => measure,
+            Err(absence) => return Self::failed(member, absence.into()),
+        };
         let (value, tail) = measure.against_limit.unwrap_or((measure.value, Default::default()));
         let sample = Sample { at, value, largest: measure.largest, partial: false, tail };
         Self { reading: Ok(sample), ..Self::new(member, at, Ok(measure.value)) }
@@ -51,6 +55,8 @@ pub struct Replies {
     pub name: String,
     written: WrittenTarget,
     is_fleet_total: bool,
+    /// A strategy chose the metric, so the user has no field with which to change it.
+    implied: bool,
     /// One for each of the workload's servers, or the one of a fleet total.
     pub all: Vec<Reply>,
 }
@@ -58,7 +64,7 @@ pub struct Replies {
 impl Replies {
     pub(super) fn new(source: &Source, all: Vec<Reply>) -> Self {
         let (name, is_fleet_total) = (clip(&source.query.name, 120), source.kind.is_fleet_total());
-        Self { name, written: source.target, is_fleet_total, all }
+        Self { name, written: source.target, is_fleet_total, implied: source.query.implied, all }
     }
 
     pub(super) fn readings(&self) -> Readings {
@@ -127,6 +133,11 @@ impl Replies {
     /// Why one reply has no value, with the name to write if that is the cause.
     pub fn cause(&self, reply: &Reply, context: &Context) -> Option<String> {
         Some(match (reply.value.as_ref().err()?, &reply.pod) {
+            (Failure::Absent(absence), _)
+                if let Some(advice) = absence.under_objective(&self.name).filter(|_| self.implied) =>
+            {
+                advice
+            }
             (Failure::Absent(Absence::NotFound(Some(names))), pod) => {
                 let holder = if pod.is_some() { "pod" } else { "endpoint" };
                 context.table.suggest(&self.name, names, holder, pod.as_ref().and_then(|pod| pod.engine()))

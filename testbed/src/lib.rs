@@ -15,7 +15,7 @@ pub mod node;
 mod process;
 pub mod prometheus;
 mod relay;
-mod serve;
+pub mod serve;
 pub mod vllm;
 mod wait;
 

@@ -12,6 +12,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::server::WebPkiClientVerifier;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -30,10 +31,15 @@ pub fn with_header(mut reply: Reply, name: &'static str, value: &str) -> Reply {
     reply
 }
 
-/// A certificate authority, and a server certificate from it for `localhost`.
+/// A certificate authority, with certificates from it for `localhost` and for a client.
 pub struct Authority {
     pub pem: String,
     pub acceptor: TlsAcceptor,
+    /// As `acceptor`, for clients with a certificate from this authority alone.
+    pub mutual_acceptor: TlsAcceptor,
+    /// Each a certificate and its key, as PEM.
+    pub server: (String, String),
+    pub client: (String, String),
 }
 
 impl Authority {
@@ -44,11 +50,45 @@ impl Authority {
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
         let leaf = CertificateParams::new(["localhost".to_owned()])?.signed_by(&key, &issuer)?;
-        #[allow(deprecated, reason = "kube is built on ring, which `runtime` installs")]
-        let config = rustls::ServerConfig::builder()
-            .with_no_client_auth()
-            .with_single_cert(vec![leaf.der().clone()], key.into())?;
-        Ok(Self { pem: issuer.pem(), acceptor: Arc::new(config).into() })
+        let client_key = KeyPair::generate()?;
+        let client = CertificateParams::new(["client".to_owned()])?.signed_by(&client_key, &issuer)?;
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(issuer.der().clone())?;
+        crate::runtime();
+        let acceptor = |verifier| -> Result<TlsAcceptor> {
+            let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
+            #[allow(deprecated, reason = "kube is built on ring, which `runtime` installs")]
+            let config = rustls::ServerConfig::builder()
+                .with_client_cert_verifier(verifier)
+                .with_single_cert(vec![leaf.der().clone()], key.into())?;
+            Ok(Arc::new(config).into())
+        };
+        Ok(Self {
+            pem: issuer.pem(),
+            acceptor: acceptor(WebPkiClientVerifier::no_client_auth())?,
+            mutual_acceptor: acceptor(WebPkiClientVerifier::builder(roots.into()).build()?)?,
+            server: (leaf.pem(), key.serialize_pem()),
+            client: (client.pem(), client_key.serialize_pem()),
+        })
+    }
+}
+
+/// Answers as [`serve`] does, until it is dropped.
+pub struct Server {
+    pub address: std::net::SocketAddr,
+    _task: JoinSet<()>,
+}
+
+impl Server {
+    pub fn start<F: Future<Output = Option<Reply>> + Send + 'static>(
+        address: &str,
+        tls: Option<TlsAcceptor>,
+        handler: impl Fn(IpAddr, Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let listener = crate::runtime().block_on(TcpListener::bind(address))?;
+        let (address, mut task) = (listener.local_addr()?, JoinSet::new());
+        task.spawn_on(serve(listener, tls, handler), crate::runtime().handle());
+        Ok(Self { address, _task: task })
     }
 }
 

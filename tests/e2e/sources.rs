@@ -165,6 +165,8 @@ fn a_real_prometheus_answers_vectors_and_scalars_and_its_empty_result_is_not_zer
             "4s",
             "--prometheus",
             &prometheus.address,
+            "--header",
+            "X-Scope-OrgID=team",
             "--query",
             query,
         ]);

@@ -78,7 +78,10 @@ fn a_missing_name_comes_with_the_one_to_write() {
         suggest("vllm:gpu_cache_usage_perc", None)
             .contains("has `vllm:kv_cache_usage_perc`. Write that name, or write")
     );
-    assert!(suggest("vllm:num_request_wating", None).contains("are `vllm:num_requests_waiting`, "));
+    assert!(suggest("vllm:num_request_wating", None).contains("did you mean `vllm:num_requests_waiting`?"));
+    for unrelated in ["vllm:num_requests_running", "queue_depth"] {
+        assert!(suggest(unrelated, None).contains("has nothing like it"), "{unrelated}");
+    }
     assert!(suggest("other", Some("vlm")).contains("`vlm` is not in the name table"));
 }
 

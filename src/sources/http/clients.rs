@@ -1,15 +1,16 @@
-//! `reqwest` clients, one for each way of trusting a server.
+//! `reqwest` clients, one for each way of trusting a server and of being known to it.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use http::response::Parts;
 use http::{HeaderValue, header};
-use reqwest::{Certificate, Client, ClientBuilder};
+use reqwest::{Certificate, Client, ClientBuilder, Identity};
 use url::{Host, Url};
 
-use super::{Credentials, Request, Sink};
+use super::{Peer, Request, Sink, Terms};
 use crate::sources::{Failure, Guard};
 
 /// Rotated certificates leave clients behind; past this many, all are built anew.
@@ -24,10 +25,30 @@ enum Trust {
     Authority(String),
 }
 
+/// All that tells one client from another. A connection that has shown a certificate is thus never
+/// lent to a source without it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    is_pod: bool,
+    trust: Trust,
+    identity: Option<Arc<str>>,
+}
+
+/// One of a name's addresses. It has its own client, because a client pools connections by name.
+pub struct Pinned {
+    address: IpAddr,
+    client: Option<(Key, Client)>,
+}
+
+impl Pinned {
+    pub fn new(address: IpAddr) -> Self {
+        Self { address, client: None }
+    }
+}
+
 pub struct Clients {
     guard: Guard,
-    /// By whether the server is a pod.
-    built: Mutex<HashMap<(bool, Trust), Client>>,
+    built: Mutex<HashMap<Key, Client>>,
 }
 
 impl Clients {
@@ -35,15 +56,16 @@ impl Clients {
         Self { guard, built: Mutex::default() }
     }
 
-    pub async fn send(
+    pub(super) async fn send(
         &self,
         url: &Url,
-        is_pod: bool,
-        credentials: &Credentials,
+        peer: &mut Peer,
+        terms: &Terms,
         keep: bool,
         request: &Request,
         sink: &mut Sink<'_>,
     ) -> Result<Parts, Failure> {
+        let (is_pod, credentials) = (matches!(peer, Peer::Pod(_)), &terms.credentials);
         // An address that is written out never reaches the resolver.
         match url.host() {
             Some(Host::Ipv4(ip)) if !is_pod => self.guard.check(ip.into())?,
@@ -61,27 +83,57 @@ impl Clients {
         if !keep {
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        let message =
-            self.client(is_pod, trust)?.request(request.method.clone(), url.clone()).headers(headers);
+        let key = Key { is_pod, trust, identity: terms.identity.clone() };
+        let client = match peer {
+            Peer::Address(pinned) => self.pinned(pinned, url, key)?,
+            Peer::Pod(_) | Peer::Endpoint => self.shared(key)?,
+        };
+        let message = client.request(request.method.clone(), url.clone()).headers(headers);
         let response =
             message.body(request.body.clone()).send().await.map_err(|error| Failure::of(&error))?;
         sink.drain(http::Response::from(response)).await
     }
 
-    fn client(&self, is_pod: bool, trust: Trust) -> Result<Client, Failure> {
-        let key = (is_pod, trust);
+    fn shared(&self, key: Key) -> Result<Client, Failure> {
         let mut built = self.built.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(client) = built.get(&key) {
             return Ok(client.clone());
         }
+        let proxy = self.guard.proxy.iter().filter(|_| !key.is_pod).cloned();
+        let client = proxy
+            .fold(self.builder(&key)?, ClientBuilder::proxy)
+            .build()
+            .map_err(|error| Failure::of(&error))?;
+        if built.len() >= MAX_CLIENTS {
+            built.clear();
+        }
+        built.insert(key, client.clone());
+        Ok(client)
+    }
+
+    /// It uses no proxy, which would choose an address of its own.
+    fn pinned(&self, pinned: &mut Pinned, url: &Url, key: Key) -> Result<Client, Failure> {
+        self.guard.check(pinned.address)?;
+        if let Some((_, client)) = pinned.client.as_ref().filter(|(known, _)| *known == key) {
+            return Ok(client.clone());
+        }
+        let builder =
+            self.builder(&key)?.resolve(url.host_str().unwrap_or_default(), (pinned.address, 0).into());
+        let client = builder.build().map_err(|error| Failure::of(&error))?;
+        pinned.client = Some((key, client.clone()));
+        Ok(client)
+    }
+
+    fn builder(&self, key: &Key) -> Result<ClientBuilder, Failure> {
         let builder = Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .dns_resolver(self.guard.clone())
             .pool_idle_timeout(Duration::from_secs(60));
-        let builder =
-            self.guard.proxy.iter().filter(|_| !is_pod).cloned().fold(builder, ClientBuilder::proxy);
-        let builder = match &key.1 {
+        let identity = key.identity.as_ref().map(|pem| Identity::from_pem(pem.as_bytes())).transpose();
+        let identity = identity.map_err(|_| Failure::Tls("the client certificate is not PEM".into()))?;
+        let builder = identity.into_iter().fold(builder, ClientBuilder::identity);
+        Ok(match &key.trust {
             Trust::Nobody => builder.tls_certs_only([]),
             Trust::Anybody => builder.tls_danger_accept_invalid_certs(true),
             Trust::System => builder,
@@ -90,14 +142,8 @@ impl Clients {
                     Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|roots| !roots.is_empty());
                 let roots = roots.ok_or_else(|| Failure::Tls("the CA is not a PEM certificate".into()))?;
                 // A pod's certificate names its Service, not the address that it got this time.
-                builder.tls_certs_only(roots).tls_danger_accept_invalid_hostnames(is_pod)
+                builder.tls_certs_only(roots).tls_danger_accept_invalid_hostnames(key.is_pod)
             }
-        };
-        let client = builder.build().map_err(|error| Failure::of(&error))?;
-        if built.len() >= MAX_CLIENTS {
-            built.clear();
-        }
-        built.insert(key, client.clone());
-        Ok(client)
+        })
     }
 }

@@ -10,6 +10,7 @@ mod proxy;
 mod socket;
 mod wire;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,25 +43,57 @@ pub struct Credentials {
     pub insecure: bool,
 }
 
+/// All that a source sets for its requests. It has no `Debug`, as it holds a private key.
+#[derive(Clone, Default)]
+pub struct Terms {
+    pub credentials: Credentials,
+    /// A client certificate and its key, as PEM.
+    pub identity: Option<Arc<str>>,
+    pub headers: HeaderMap,
+    /// In place of [`Http::timeout`].
+    pub timeout: Option<Duration>,
+}
+
+impl Terms {
+    fn are_private(&self) -> bool {
+        self.credentials.authorization.is_some() || self.identity.is_some() || !self.headers.is_empty()
+    }
+}
+
 /// One URL that is asked again and again, with the connection that is kept for it.
 pub struct Link {
     url: Url,
     /// Where `url` last redirected to. Older vLLM redirects every `/metrics` to `/metrics/`.
     moved: Option<Box<Url>>,
-    /// The pod behind the address. Without one, the URL is a user's endpoint and is guarded.
-    pod: Option<Arc<Pod>>,
+    peer: Peer,
     slot: socket::Slot,
+}
+
+/// Who is behind a URL. All but a pod come from a user's endpoint, and are guarded.
+enum Peer {
+    Pod(Arc<Pod>),
+    /// Whichever server the name leads to.
+    Endpoint,
+    Address(Box<clients::Pinned>),
 }
 
 impl Link {
     pub fn to_endpoint(url: Url) -> Self {
-        Self { url, moved: None, pod: None, slot: socket::Slot::default() }
+        Self { url, moved: None, peer: Peer::Endpoint, slot: socket::Slot::default() }
+    }
+
+    /// Connects to `address`, while TLS and `Host` keep the URL's name.
+    pub fn to_address(url: Url, address: IpAddr) -> Self {
+        Self { peer: Peer::Address(Box::new(clients::Pinned::new(address))), ..Self::to_endpoint(url) }
     }
 
     pub fn to_pod(pod: &Arc<Pod>, https: bool, port: u16, path: &str) -> Result<Self, Failure> {
         let address = std::net::SocketAddr::new(pod.ip.ok_or(Failure::NoAddress)?, port);
         let url = format!("{}://{address}{path}", if https { "https" } else { "http" });
-        Ok(Self { pod: Some(pod.clone()), ..Self::to_endpoint(url.parse().map_err(|_| Failure::NoAddress)?) })
+        Ok(Self {
+            peer: Peer::Pod(pod.clone()),
+            ..Self::to_endpoint(url.parse().map_err(|_| Failure::NoAddress)?)
+        })
     }
 }
 
@@ -101,24 +134,38 @@ impl Http {
         Self { proxy: Some(api), ..self }
     }
 
-    /// Streams a page into `write`, within the timeout.
+    pub fn timeout_of(&self, terms: &Terms) -> Duration {
+        terms.timeout.unwrap_or(self.timeout)
+    }
+
+    /// As [`Self::page_on`], for a caller that has only credentials.
     pub async fn page(
         &self,
         link: &mut Link,
         credentials: &Credentials,
         write: &mut (dyn FnMut(&[u8]) -> Result<(), Failure> + Send),
     ) -> Result<(), Failure> {
+        self.page_on(link, &Terms { credentials: credentials.clone(), ..Terms::default() }, write).await
+    }
+
+    /// Streams a page into `write`, within the timeout.
+    pub async fn page_on(
+        &self,
+        link: &mut Link,
+        terms: &Terms,
+        write: &mut (dyn FnMut(&[u8]) -> Result<(), Failure> + Send),
+    ) -> Result<(), Failure> {
         // Compression is accepted but not asked for: it would cost the engine's event loop more than the page does.
         let request = Request::get("text/plain;version=0.0.4,*/*;q=0.1");
         let sink = Sink { write, limit_mib: MAX_PAGE_MIB, on_error_too: false };
-        success(&self.exchange(link, credentials, request, sink, self.timeout).await?)
+        success(&self.exchange(link, terms, request, sink, self.timeout_of(terms)).await?)
     }
 
     /// A whole small reply, whatever its status.
     pub async fn reply(
         &self,
         link: &mut Link,
-        credentials: &Credentials,
+        terms: &Terms,
         request: Request,
         timeout: Duration,
     ) -> Result<(http::response::Parts, Vec<u8>), Failure> {
@@ -128,31 +175,32 @@ impl Http {
             Ok(())
         };
         let sink = Sink { write, limit_mib: MAX_JSON_MIB, on_error_too: true };
-        Ok((self.exchange(link, credentials, request, sink, timeout).await?, body))
+        Ok((self.exchange(link, terms, request, sink, timeout).await?, body))
     }
 
     async fn exchange(
         &self,
         link: &mut Link,
-        credentials: &Credentials,
+        terms: &Terms,
         mut request: Request,
         mut sink: Sink<'_>,
         timeout: Duration,
     ) -> Result<http::response::Parts, Failure> {
-        request.headers.extend(credentials.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+        request.headers.extend(terms.headers.clone());
+        request
+            .headers
+            .extend(terms.credentials.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
         // Taken, so that after any failure the next request starts from the user's own URL.
         let mut moved = link.moved.take();
         let follow = async {
             for _ in 0..=MAX_REDIRECTS {
                 let url = moved.as_deref().unwrap_or(&link.url);
-                let head = self
-                    .send(url, link.pod.as_deref(), &mut link.slot, credentials, &request, &mut sink)
-                    .await?;
+                let head = self.send(url, &mut link.peer, &mut link.slot, terms, &request, &mut sink).await?;
                 if !head.status.is_redirection() {
                     link.moved = moved.filter(|_| head.status.is_success());
                     return Ok(head);
                 }
-                moved = Some(Box::new(redirect(url, &head.headers)?));
+                moved = Some(Box::new(redirect(url, &head.headers, terms.are_private())?));
             }
             Err(Failure::Redirect("round in circles"))
         };
@@ -162,14 +210,17 @@ impl Http {
     async fn send(
         &self,
         url: &Url,
-        pod: Option<&Pod>,
+        peer: &mut Peer,
         slot: &mut socket::Slot,
-        credentials: &Credentials,
+        terms: &Terms,
         request: &Request,
         sink: &mut Sink<'_>,
     ) -> Result<http::response::Parts, Failure> {
+        let pod = if let Peer::Pod(pod) = &*peer { Some(&**pod) } else { None };
         // Boxed, so that the thousands of scrapes in flight do not each carry room for these futures.
         if let Some(api) = &self.proxy
+            && !matches!(peer, Peer::Address(_))
+            && proxy::can_carry(terms)
             && let Some(reply) = Box::pin(proxy::send(api, url, pod, request, sink)).await
         {
             return reply;
@@ -178,7 +229,7 @@ impl Http {
         if pod.is_some() && url.scheme() == "http" {
             return socket::send(url, slot, lease.keeps(), request, sink).await;
         }
-        Box::pin(self.clients.send(url, pod.is_some(), credentials, lease.keeps(), request, sink)).await
+        Box::pin(self.clients.send(url, peer, terms, lease.keeps(), request, sink)).await
     }
 }
 
@@ -186,7 +237,7 @@ pub fn success(head: &http::response::Parts) -> Result<(), Failure> {
     if head.status.is_success() { Ok(()) } else { Err(Failure::Status(head.status.as_u16())) }
 }
 
-fn redirect(from: &Url, headers: &HeaderMap) -> Result<Url, Failure> {
+fn redirect(from: &Url, headers: &HeaderMap, is_private: bool) -> Result<Url, Failure> {
     let location = headers.get(header::LOCATION).and_then(|location| from.join(location.to_str().ok()?).ok());
     match location.ok_or(Failure::Redirect("nowhere"))? {
         to if to.host() != from.host() || !to.username().is_empty() => {
@@ -195,6 +246,10 @@ fn redirect(from: &Url, headers: &HeaderMap) -> Result<Url, Failure> {
         to if to.scheme() != from.scheme() && to.scheme() != "https" => {
             Err(Failure::Redirect("away from https"))
         }
+        // Another port is another server. From http to https, with neither port written, it is the same.
+        to if is_private && to.port() != from.port() => {
+            Err(Failure::Redirect("to another port, where this source's credentials are not sent"))
+        }
         to => Ok(to),
     }
 }
@@ -202,6 +257,20 @@ fn redirect(from: &Url, headers: &HeaderMap) -> Result<Url, Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn credentials_follow_a_redirect_only_to_the_same_server() {
+        for (from, location, follows) in [
+            ("http://a:1/metrics", "/metrics/", true),
+            ("http://a/metrics", "https://a/metrics", true),
+            ("https://a:1/metrics", "https://a:2/metrics", false),
+            ("https://a:1/metrics", "https://a/metrics", false),
+            ("https://a/metrics", "https://b/metrics", false),
+        ] {
+            let headers = [(header::LOCATION, HeaderValue::from_static(location))].into_iter().collect();
+            assert_eq!(redirect(&from.parse().unwrap(), &headers, true).is_ok(), follows, "{location}");
+        }
+    }
 
     #[test]
     fn a_redirect_stays_on_its_host_and_keeps_its_encryption() {
@@ -216,7 +285,7 @@ mod tests {
         for (from, location, expected) in cases {
             let headers = [(header::LOCATION, HeaderValue::from_static(location))].into_iter().collect();
             assert_eq!(
-                redirect(&from.parse().unwrap(), &headers).ok().map(String::from).as_deref(),
+                redirect(&from.parse().unwrap(), &headers, false).ok().map(String::from).as_deref(),
                 expected
             );
         }

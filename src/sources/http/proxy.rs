@@ -5,11 +5,23 @@ use http::{HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use url::{Position, Url};
 
-use super::{Request, Sink};
+use super::{Request, Sink, Terms};
 use crate::cluster::{Api, ApiError, Pod, encode, once};
 use crate::sources::Failure;
 
-/// Nothing if the proxy cannot carry this request, which should then be sent directly.
+/// The API server ends TLS itself, would take a token for the caller's own, and acts on headers such
+/// as `Impersonate-User` with the caller's rights. Other `X-` headers mean nothing to it.
+pub fn can_carry(terms: &Terms) -> bool {
+    let is_inert = |name: &str| {
+        name.starts_with("x-")
+            && !["x-remote-", "x-forwarded-", "x-real-"].iter().any(|own| name.starts_with(own))
+    };
+    terms.credentials.authorization.is_none()
+        && terms.identity.is_none()
+        && terms.headers.keys().all(|name| is_inert(name.as_str()))
+}
+
+/// Nothing if the proxy cannot reach this URL, and the request should then be sent directly.
 pub async fn send(
     api: &Api,
     url: &Url,
@@ -17,10 +29,6 @@ pub async fn send(
     request: &Request,
     sink: &mut Sink<'_>,
 ) -> Option<Result<Parts, Failure>> {
-    // The API server would take the engine's token for the caller's own.
-    if request.headers.contains_key(header::AUTHORIZATION) {
-        return None;
-    }
     let prefix = prefix(url, pod)?;
     let mut message = http::Request::new(kube::client::Body::from(request.body.to_vec()));
     *message.method_mut() = request.method.clone();
@@ -88,6 +96,20 @@ fn unproxied(location: &HeaderValue) -> Option<HeaderValue> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_header_that_the_api_server_acts_on_goes_through_it() {
+        for (name, carried) in
+            [("x-scope-orgid", true), ("impersonate-user", false), ("x-remote-user", false)]
+        {
+            let header = (http::HeaderName::from_static(name), HeaderValue::from_static("a"));
+            assert_eq!(
+                can_carry(&Terms { headers: [header].into_iter().collect(), ..Terms::default() }),
+                carried
+            );
+        }
+        assert!(!can_carry(&Terms { identity: Some("pem".into()), ..Terms::default() }));
+    }
 
     #[test]
     fn only_pods_and_service_names_go_through_the_proxy() {
