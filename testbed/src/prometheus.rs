@@ -67,7 +67,12 @@ pub struct GuardedPrometheus {
 impl GuardedPrometheus {
     pub fn start(cluster: &Cluster, targets: &[String], tenant: &'static str) -> Result<Self> {
         let authority = Authority::new()?;
-        let tls = json!({"cert": authority.server.0, "key": authority.server.1, "client_ca": authority.pem,
+        let file = |pem: &str| {
+            let path = cluster.path(&format!("prometheus-{}.pem", fastrand::u64(..)));
+            std::fs::write(&path, pem).map(|()| path)
+        };
+        let (cert, key, ca) = (file(&authority.server.0)?, file(&authority.server.1)?, file(&authority.pem)?);
+        let tls = json!({"cert_file": cert, "key_file": key, "client_ca_file": ca,
             "client_auth_type": "RequireAndVerifyClientCert"});
         let web = json!({"tls_server_config": tls, "basic_auth_users": {USERNAME: PASSWORD_BCRYPT}});
         let Prometheus { mut process, address } =

@@ -63,10 +63,12 @@ impl Authority {
                 .with_single_cert(vec![leaf.der().clone()], key.into())?;
             Ok(Arc::new(config).into())
         };
+        #[allow(deprecated, reason = "kube is built on ring, which `runtime` installs")]
+        let verifier = WebPkiClientVerifier::builder(roots.into()).build()?;
         Ok(Self {
             pem: issuer.pem(),
             acceptor: acceptor(WebPkiClientVerifier::no_client_auth())?,
-            mutual_acceptor: acceptor(WebPkiClientVerifier::builder(roots.into()).build()?)?,
+            mutual_acceptor: acceptor(verifier)?,
             server: (leaf.pem(), key.serialize_pem()),
             client: (client.pem(), client_key.serialize_pem()),
         })
