@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Findings;
-use crate::text::{clip, nearest};
+use crate::text::{clip, close, nearest};
 
 pub fn check(at: &str, value: &Value, schema: &Value, findings: &mut Findings) {
     let expected = if schema["x-kubernetes-int-or-string"] == true {
@@ -77,14 +77,19 @@ fn check_object(at: &str, object: &Value, schema: &Value, findings: &mut Finding
             None => check(&path(key), value, &schema["additionalProperties"], findings),
             Some(known) if known.contains_key(key) => check(&path(key), value, &known[key], findings),
             Some(known) => {
-                let near = nearest(key, known.keys().map(String::as_str)).unwrap_or_default();
+                let names = || known.keys().map(String::as_str);
+                let near = close(key, names());
+                let hint = near.map_or_else(
+                    || format!("those here are {}", names().collect::<Vec<_>>().join(", ")),
+                    |near| format!("did you mean {near}?"),
+                );
                 let message = if key.contains('\u{a0}') {
                     "has a no-break space, as text copied from a web page does; retype the line".to_owned()
                 } else {
-                    format!("is not a known field; did you mean {near}?")
+                    format!("is not a known field; {hint}")
                 };
                 findings.error(path(key), message);
-                misspelt.push(near);
+                misspelt.extend(near);
             }
         }
     }

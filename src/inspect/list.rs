@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::api::PodAutoscaler;
 use crate::cluster::{Api, read};
-use crate::text::nearest;
+use crate::text::close;
 
 /// "namespace prod", or "any namespace".
 pub fn place(namespace: Option<&str>) -> String {
@@ -41,7 +41,7 @@ pub async fn named(
     let (chosen, others): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|found| name.is_none() || found.metadata.name.as_deref() == name);
     if let Some(name) = name.filter(|_| chosen.is_empty()) {
-        let near = nearest(name, others.iter().filter_map(|other| other.metadata.name.as_deref()));
+        let near = close(name, others.iter().filter_map(|other| other.metadata.name.as_deref()));
         let hint = near.map_or("try another with -n".into(), |near| format!("the nearest is {near}"));
         bail!("there is no PodAutoscaler {name} in {}; {hint}", place(namespace));
     }

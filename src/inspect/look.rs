@@ -71,7 +71,7 @@ pub async fn look(
 ) -> Result<Look, Trouble> {
     let (scale, members) = Members::list(&context.api, namespace, &config.target).await?;
     let (policy, mut state) = (config.policy(&context.table), State::resume(checkpoint));
-    let (mut collector, mut rounds) = (Collector::new(context.clone(), namespace, config), 0);
+    let (mut collector, mut rounds) = (Collector::new(context.clone(), namespace, config).unpaced(), 0);
     let (survey, proposal) = loop {
         let survey = collector.collect(members.clone(), scale.selector.as_ref()).await;
         let snapshot = survey.snapshot(&config.target, &scale, BETWEEN_ROUNDS * rounds, BETWEEN_ROUNDS);

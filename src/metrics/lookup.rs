@@ -105,7 +105,10 @@ impl Lookup {
             raw.kind.is_none()
                 && raw.match_labels.iter().all(|(key, value)| query.match_labels.get(key) == Some(value))
         };
-        let known = table.uses_of(&query.name).find(|(_, _, _, raw)| describes(raw));
+        // An engine that spells a name as the table does says nothing of what others mean by it.
+        let known = table
+            .uses_of(&query.name)
+            .find(|(_, _, owner, raw)| describes(raw) && (logical.is_none() || engine == Some(*owner)));
         let candidate = |found, row: Option<&Row>, engine: Option<&str>, raw: &Raw| {
             let quirks = engine.and_then(|engine| table.quirks(engine));
             let kind = raw.kind.or(row.and_then(|row| row.kind));
