@@ -68,7 +68,7 @@ fn a_prometheus_behind_a_password_a_tenant_and_a_certificate_scales_and_no_crede
     ];
     create("fronted", json!({}));
     create("direct", at(prometheus.port));
-    create("no-cert", merged(at(prometheus.port), json!({"tls": {"clientCertSecretRef": null}})));
+    create("no-cert", merged(json!({"tls": {"clientCertSecretRef": null}}), at(prometheus.port)));
     refusals.iter().for_each(|(name, extra, ..)| create(name, extra.clone()));
     scene.reaches("fronted", 3);
     scene.reaches("direct", 3);
