@@ -5,10 +5,10 @@ TRACES ?= ../shared/traces
 CURVES ?= $(wildcard ../shared/curves/*.csv.gz)
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
 
-.PHONY: help demo test test-faults test-vllm lint generate tools debug release bench quality soak fuzz test-llama test-install image e2e-kind e2e-docker
+.PHONY: help demo test test-faults test-vllm lint generate tools debug release bench quality quality-budget quality-prefill soak fuzz test-llama test-install image e2e-kind e2e-docker
 
 help: ## List the tasks
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: debug tools ## Scale a Deployment up and down on a local cluster (KEEP=1 leaves the cluster up)
 	@$(TARGET)/debug/testbed demo $(if $(KEEP),--keep)
@@ -30,9 +30,10 @@ lint: ## Formatting, clippy, shellcheck, actionlint, ruff and mypy
 	"$$($(TOOL) ruff)" format --check testbed/vllm
 	"$$($(TOOL) mypy)" --config-file testbed/vllm/pyproject.toml testbed/vllm/sleeping_gpu
 
-generate: debug ## Write the CRD and the kustomize base anew
+generate: debug ## Write the CRDs and the kustomize base anew
 	$(TARGET)/debug/inferscale crd >crds/$(CRD)
-	cp crds/$(CRD) charts/inferscale/crds/
+	$(TARGET)/debug/inferscale crd --gpu-budget >crds/autoscaling.inferscale.dev_gpubudgets.yaml
+	cp crds/*.yaml charts/inferscale/crds/
 	"$$($(TOOL) helm)" template inferscale charts/inferscale --namespace inferscale --include-crds --kube-version 1.34.0 >config/base/inferscale.yaml
 
 bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 20 minutes (ONLY=parse,reaction,fleet,status)
@@ -40,6 +41,9 @@ bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about
 
 quality: release ## Simulate SLO against a fixed fleet and tuned KPA, APA and HPA; fails on a miss (CURVES=FILES, TRACES=DIR)
 	@$(TARGET)/release/inferscale quality $(addprefix --curve=,$(CURVES)) --cache $(TARGET)/baselines.json $(if $(TRACES),"$(TRACES)")
+
+quality-budget quality-prefill: release ## Simulate a shared GPU budget, or prefill beside decode, against their rivals
+	@$(TARGET)/release/inferscale quality $(addprefix --curve=,$(CURVES)) --suite $(subst quality-,,$@)
 
 soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory, files or series grow
 	$(TARGET)/release/bench soak

@@ -60,6 +60,8 @@ rbac:
   removeIdlestFirst: false
   # Grants patch on StormServices, which scaling one role needs.
   stormServiceRoles: false
+  # With `namespaces`, also grants reading GPUBudgets and writing their status, which takes a ClusterRole.
+  gpuBudgets: false
   # The Secrets that sources may refer to, such as {namespace: prod, names: [vllm-api-key]}. Whoever
   # can create a PodAutoscaler in that namespace can have them sent to a server of their choice.
   secrets: []

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::spec::Spec;
-use super::{Findings, Source, annotations, behavior, controls, objective};
-use crate::core::{Kind, Limits, Objective, Policy, Settings};
+use super::{Findings, Source, annotations, behavior, controls, objective, prefill};
+use crate::core::{Kind, Limits, Objective, Policy, Pool, Settings};
 use crate::metrics::Table;
 use crate::text::{clip, duration};
 
@@ -54,6 +54,8 @@ pub struct Config {
     pub objective: Option<Objective>,
     pub limits: Limits,
     pub remove_idlest_first: bool,
+    /// The same for a prefill pool, whose decode pool this then is.
+    pub prefill: Option<Box<Self>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,7 +101,9 @@ impl Config {
     pub fn parse(metadata: &Metadata, spec: &Value) -> (Option<Self>, Findings) {
         let mut findings = Findings::default();
         let config = match serde_path_to_error::deserialize::<_, Spec>(spec) {
-            Ok(spec) => Self::from_spec(metadata, &spec, &mut findings),
+            Ok(spec) => prefill::with_pools(&spec, &mut findings, |spec, pool, findings| {
+                Self::from_spec(metadata, spec, pool, findings)
+            }),
             Err(error) => {
                 let field = format!("spec.{}", error.path());
                 findings.error(field.trim_end_matches('.'), clip(&error.inner().to_string(), 200));
@@ -110,7 +114,7 @@ impl Config {
         (config.filter(|_| findings.errors.is_empty()), findings)
     }
 
-    fn from_spec(metadata: &Metadata, spec: &Spec, findings: &mut Findings) -> Option<Self> {
+    fn from_spec(metadata: &Metadata, spec: &Spec, pool: Pool, findings: &mut Findings) -> Option<Self> {
         let mut settings = Settings::defaults(spec.scaling_strategy);
         let extras = annotations::apply(&metadata.annotations, &mut settings, findings);
         annotations::warn_of_labels(&metadata.labels, findings);
@@ -118,7 +122,7 @@ impl Config {
         if let Some(behavior) = &spec.behavior {
             behavior::apply(behavior, &mut settings, findings);
         }
-        let (objective, implied) = objective::parse(spec, findings);
+        let (objective, implied) = objective::parse(spec, pool, findings);
         let sources = if settings.strategy.takes_objective() {
             implied
         } else {
@@ -140,7 +144,20 @@ impl Config {
         } else if remove_idlest_first && sources.iter().all(|source| source.kind.is_fleet_total()) {
             findings.warn("spec.removeIdlestFirst", "has no effect without a source that is read per pod");
         }
-        Some(Self { target, settings, sources, objective, limits: limits?, remove_idlest_first })
+        Some(Self {
+            target,
+            settings,
+            sources,
+            objective,
+            limits: limits?,
+            remove_idlest_first,
+            prefill: None,
+        })
+    }
+
+    /// The main target's, and then the prefill pool's.
+    pub fn pools(&self) -> impl DoubleEndedIterator<Item = &Self> {
+        [self].into_iter().chain(self.prefill.as_deref())
     }
 
     /// The part that the core goes by.

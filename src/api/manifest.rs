@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use kube::Resource;
+use kube::{CustomResourceExt, Resource};
 use serde_json::{Value, json};
 
+use super::budget::{GpuBudget, Terms};
 use super::{Config, Findings, Metadata, PodAutoscaler, object_name, schema_check};
 use crate::files;
 
@@ -20,12 +21,21 @@ pub struct Manifest {
     pub document: Value,
 }
 
+#[derive(Debug)]
+pub struct BudgetManifest {
+    pub name: String,
+    /// Present when the findings hold no error.
+    pub terms: Option<Terms>,
+    pub findings: Findings,
+}
+
 #[derive(Debug, Default)]
 pub struct Manifests {
     pub autoscalers: Vec<Manifest>,
     /// How many documents were of other kinds.
     pub skipped: usize,
-    /// Of those, the HorizontalPodAutoscalers and ScaledObjects.
+    pub budgets: Vec<BudgetManifest>,
+    /// Of those skipped, the HorizontalPodAutoscalers and ScaledObjects.
     pub rivals: Vec<Value>,
 }
 
@@ -43,7 +53,10 @@ pub fn parse(text: &str) -> Result<Manifests> {
             _ => vec![document],
         };
         for document in documents.into_iter().filter(|document| !document.is_null()) {
-            if is_meant_as_ours(&document) {
+            if document["kind"].as_str().is_some_and(|kind| kind.eq_ignore_ascii_case(&GpuBudget::kind(&())))
+            {
+                found.budgets.push(BudgetManifest::check(&document));
+            } else if is_meant_as_ours(&document) {
                 found.autoscalers.push(Manifest::check(document));
             } else {
                 found.skipped += 1;
@@ -67,40 +80,46 @@ fn is_meant_as_ours(document: &Value) -> bool {
 
 impl Manifest {
     fn check(document: Value) -> Self {
-        static SCHEMA: LazyLock<Value> = LazyLock::new(schema);
-        let mut findings = Findings::default();
-        schema_check::check("", &document, &SCHEMA, &mut findings);
-        let metadata = &document["metadata"];
-        let name = metadata["name"].as_str().unwrap_or("(unnamed)").to_owned();
-        if metadata["name"].is_string() {
-            findings.take("metadata.name", object_name(&name));
-        }
-
-        let metadata = Metadata::of_json(metadata);
+        static SCHEMA: LazyLock<Value> = LazyLock::new(schema::<PodAutoscaler>);
+        let metadata = Metadata::of_json(&document["metadata"]);
         let (config, meaning) = Config::parse(&metadata, &document["spec"]);
-        // A fault of shape also fails the parse, in a less helpful way; it is reported once.
-        let is_new = |field: &str| !findings.errors.iter().any(|known| known.field.starts_with(field));
-        let fresh: Vec<_> = meaning.errors.into_iter().filter(|problem| is_new(&problem.field)).collect();
-        findings.errors.extend(fresh);
-        findings.warnings.extend(meaning.warnings);
-        Self {
-            name,
-            namespace: metadata.namespace,
-            config: config.filter(|_| findings.errors.is_empty()),
-            findings,
-            document,
-        }
+        let (name, findings) = with_faults_of_shape(&document, &SCHEMA, meaning);
+        let config = config.filter(|_| findings.errors.is_empty());
+        Self { name, namespace: metadata.namespace, config, findings, document }
     }
 }
 
+impl BudgetManifest {
+    fn check(document: &Value) -> Self {
+        let (terms, meaning) = Terms::parse(&document["spec"]);
+        let (name, findings) = with_faults_of_shape(document, &schema::<GpuBudget>(), meaning);
+        Self { name, terms: terms.filter(|_| findings.errors.is_empty()), findings }
+    }
+}
+
+/// Also gives the document's name.
+fn with_faults_of_shape(document: &Value, schema: &Value, meaning: Findings) -> (String, Findings) {
+    let mut findings = Findings::default();
+    schema_check::check("", document, schema, &mut findings);
+    let name = document["metadata"]["name"].as_str();
+    findings.take("metadata.name", name.map_or(Ok(()), object_name));
+    // A fault of shape also fails the parse, in a less helpful way; it is reported once.
+    let is_new = |field: &str| !findings.errors.iter().any(|known| known.field.starts_with(field));
+    let fresh: Vec<_> = meaning.errors.into_iter().filter(|problem| is_new(&problem.field)).collect();
+    findings.errors.extend(fresh);
+    findings.warnings.extend(meaning.warnings);
+    (name.unwrap_or("(unnamed)").to_owned(), findings)
+}
+
 /// The CRD's schema, with the parts of a manifest that the API server checks by other means.
-fn schema() -> Value {
+fn schema<K: CustomResourceExt + Resource<DynamicType = ()>>() -> Value {
     let text_map = json!({"type": "object", "additionalProperties": {"type": "string"}});
     let spec =
-        super::crd::crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].take();
+        super::crd::crd::<K>()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+            .take();
     json!({"type": "object", "required": ["apiVersion", "kind", "metadata", "spec"], "properties": {
-        "apiVersion": {"type": "string", "enum": [PodAutoscaler::api_version(&())]},
-        "kind": {"type": "string", "enum": [PodAutoscaler::kind(&())]},
+        "apiVersion": {"type": "string", "enum": [K::api_version(&())]},
+        "kind": {"type": "string", "enum": [K::kind(&())]},
         "metadata": {"type": "object", "required": ["name"], "properties": {
             "name": {"type": "string"}, "namespace": {"type": "string"}, "labels": text_map, "annotations": text_map,
             "generateName": {}, "uid": {}, "resourceVersion": {}, "generation": {}, "creationTimestamp": {}, "selfLink": {},

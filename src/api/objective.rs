@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::source_spec::{MetricSource, Protocol, SecretKey, SecretName, SourceType, Tls};
 use super::spec::Spec;
 use super::{Findings, Source, WrittenTarget};
-use crate::core::{Kind, Need, Objective};
+use crate::core::{Kind, Need, Objective, Pool};
 use crate::text::{clip, number, parse_duration};
 
 const AT: &str = "spec.objective";
@@ -51,7 +51,7 @@ pub struct ObjectiveSpec {
 }
 
 /// The objective, and a source for each of the strategy's needs; nothing if it takes no objective.
-pub fn parse(spec: &Spec, findings: &mut Findings) -> (Option<Objective>, Vec<Source>) {
+pub fn parse(spec: &Spec, pool: Pool, findings: &mut Findings) -> (Option<Objective>, Vec<Source>) {
     let (strategy, name) = (spec.scaling_strategy, Kind::for_objectives().name);
     let objective = match (strategy.takes_objective(), &spec.objective) {
         (true, Some(objective)) => objective,
@@ -92,7 +92,9 @@ pub fn parse(spec: &Spec, findings: &mut Findings) -> (Option<Objective>, Vec<So
         written.map(|(field, text)| findings.take(format!("{AT}.{field}"), limit(text.as_ref()?)));
     let share =
         findings.take(format!("{AT}.percentile"), share(objective.percentile.unwrap_or(DEFAULT_PERCENTILE)));
-    let parsed = Objective { time_to_first_token, time_per_output_token, share: share.unwrap_or_default() };
+    let parsed =
+        Objective { time_to_first_token, time_per_output_token, share: share.unwrap_or_default(), pool }
+            .of(pool);
     (Some(parsed), sources(objective, strategy, &parsed, findings))
 }
 
@@ -147,7 +149,7 @@ fn sources(
     let source = |need: &Need| {
         let mut source = Source { target: WrittenTarget::Quantity(need.usual), ..page.clone() };
         (source.query.name, source.query.implied) = (need.name.to_owned(), true);
-        (source.query.limit, source.query.optional) = (need.under(parsed)?, need.is_optional());
+        (source.query.limit, source.query.optional) = (need.under(parsed)?, need.is_optional(parsed));
         Some(source)
     };
     strategy.needs.iter().filter_map(source).collect()

@@ -43,6 +43,8 @@ use crate::core::Kind;
     .message("SLO takes an objective in place of metricsSources, and no other strategy takes one").field_path(".objective"))]
 #[x_kube(validation = Rule::new("!has(self.subTargetSelector) || self.scaleTargetRef.kind == 'StormService'")
     .message("subTargetSelector is only for a StormService; remove it").field_path(".subTargetSelector"))]
+#[x_kube(validation = Rule::new("!has(self.prefill) || self.scalingStrategy == 'SLO'")
+    .message("prefill needs scalingStrategy SLO").field_path(".prefill"))]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// The workload to scale: any kind with a scale subresource, in this namespace.
@@ -77,10 +79,29 @@ pub struct Spec {
     pub behavior: Option<Behavior>,
     /// Before shrinking a Deployment, mark the least busy pods to go first.
     pub remove_idlest_first: Option<bool>,
+    /// Makes scaleTargetRef the decode pool, and scales this one beside it. It needs SLO.
+    pub prefill: Option<Prefill>,
     /// The replicas to raise the workload to when every source has been blind for a while.
     pub fallback: Option<Fallback>,
     /// AIBrix's field. It is accepted and not acted on; the SLO strategy has a forecast of its own.
     pub predictive: Option<Predictive>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("!has(self.minReplicas) || self.minReplicas <= self.maxReplicas")
+    .message("minReplicas must not be above maxReplicas").field_path(".minReplicas"))]
+#[serde(rename_all = "camelCase")]
+pub struct Prefill {
+    /// The workload that reads prompts. Defaults to the main target, for another role of a StormService.
+    pub scale_target_ref: Option<ScaleTargetRef>,
+    /// Picks its role of a StormService.
+    pub sub_target_selector: Option<SubTargetSelector>,
+    /// Its fewest replicas. Defaults to 1.
+    #[schemars(range(min = 1))]
+    pub min_replicas: Option<i32>,
+    /// Its most replicas.
+    #[schemars(range(min = 1))]
+    pub max_replicas: i32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -358,7 +358,7 @@ fn every_aibrix_sample_is_valid() {
 }
 
 fn our_schema() -> Value {
-    crd::crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
+    crd::crd::<PodAutoscaler>()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
 }
 
 fn fields<'a>(at: &str, schema: &'a Value) -> Vec<(String, &'a Value)> {

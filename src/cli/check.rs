@@ -97,8 +97,11 @@ impl Outcome {
                 };
             }
         }
-        let autoscalers =
-            count(self.results.iter().filter(|result| result.name.is_some()).count() as u64, "PodAutoscaler");
+        let named = self.results.iter().filter(|result| result.name.is_some()).count();
+        let mut autoscalers = count((named - self.budgets) as u64, "PodAutoscaler");
+        if self.budgets > 0 {
+            autoscalers += &format!(", {}", count(self.budgets as u64, "GPUBudget"));
+        }
         text += &format!("{autoscalers}, {}, {}", count(errors, "error"), count(warnings, "warning"));
         if self.skipped > 0 {
             text += &format!("; {} of another kind skipped", count(self.skipped as u64, "document"));

@@ -57,8 +57,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 fn changes(changes: &[Change]) -> String {
     let mut rows = Vec::new();
-    for (place, Change { time, from, to, reason }) in changes.iter().enumerate() {
-        if changes[..place].last().is_some_and(|before| before.to != *from) {
+    for (place, Change { time, from, to, reason, prefill }) in changes.iter().enumerate() {
+        if changes[..place]
+            .iter()
+            .rfind(|before| before.prefill == *prefill)
+            .is_some_and(|before| before.to != *from)
+        {
             rows.push(vec![String::new(), "...".into(), "smaller changes, or someone else's".into()]);
         }
         rows.push(vec![format!("{:.0}", time.0), format!("{from} -> {to}"), reason.to_string()]);
@@ -84,11 +88,15 @@ impl Explanation {
         text.extend(self.schedule.iter().map(|name| format!(", under schedule {name}")));
         text.push('\n');
         text.extend(
+            self.budget.iter().map(|budget| format!("GPUBudget {}: {}\n", budget.name, budget.share)),
+        );
+        text.extend(
             self.problems.iter().map(|problem| format!("{}: {problem}\n", paint(Tone::Bad, "problem"))),
         );
         let notable = |one: &&Condition| {
             one.status == "False" && !matches!(one.type_.as_str(), "Ready" | "ScalingLimited" | "ValidSpec")
-                || one.reason == "ValidWithWarnings"
+                || matches!(one.reason.as_str(), "ValidWithWarnings" | "BudgetExhausted")
+                    && one.type_ != "Ready"
         };
         for Condition { type_, status, reason, message, .. } in self.conditions.iter().filter(notable) {
             text += &format!("{}: {reason}: {message}\n", paint(Tone::Caution, &format!("{type_}={status}")));
@@ -103,6 +111,9 @@ impl Explanation {
                 _ => "\nFrom this one reading (the status has no record, so earlier windows and cooldowns are unknown)\n".into(),
             };
             text += &columns("  ", self.steps(decision));
+            if let Some(decision) = self.prefill.as_ref().and_then(|prefill| prefill.decision.as_ref()) {
+                text += &format!("\nThe prefill pool\n{}", columns("  ", self.steps(decision)));
+            }
             text += "\nTo move\n";
             text.extend(self.to_move.iter().map(|line| format!("  {line}\n")));
         }

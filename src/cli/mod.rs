@@ -60,9 +60,13 @@ enum Command {
     Tune(tune::Args),
     #[command(hide = true)]
     Quality(quality::Args),
-    /// Print the PodAutoscaler CRD
+    /// Print the PodAutoscaler CRD, or the GPUBudget one
     #[command(after_help = "Example:\n  inferscale crd | kubectl apply --server-side -f -")]
-    Crd,
+    Crd {
+        /// Print the GPUBudget CRD
+        #[arg(long)]
+        gpu_budget: bool,
+    },
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(inferscale completions bash)")]
     Completions {
@@ -134,7 +138,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Simulate(args) => simulate::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Quality(args) => quality::run(args),
-        Command::Crd => output::print(&crate::api::crd_yaml()?),
+        Command::Crd { gpu_budget: true } => output::print(&crate::api::budget_crd_yaml()?),
+        Command::Crd { gpu_budget: false } => output::print(&crate::api::crd_yaml()?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "inferscale", &mut script);

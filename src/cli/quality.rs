@@ -9,8 +9,8 @@ use super::load::read_trace;
 use super::output::print;
 use super::tune::progress_bar;
 use crate::simulator::Setup;
-use crate::simulator::quality::days;
 use crate::simulator::quality::hours::{LONGEST_SECONDS, Load, verdict};
+use crate::simulator::quality::{budget, days, prefill};
 use crate::simulator::trace::Options;
 
 /// Benchmark the SLO strategy on whole days, or on a folder of traces; exit 1 if it misses a target
@@ -25,6 +25,9 @@ pub struct Args {
     /// A CSV of seconds, client, requests_per_second and cv, a row for each ten minutes; repeatable
     #[arg(long, value_name = "FILE")]
     curve: Vec<PathBuf>,
+    /// Run this benchmark on the curves, in place of the days
+    #[arg(long, requires = "curve")]
+    suite: Option<Suite>,
     /// Which week of the curves to run
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=52))]
     week: u32,
@@ -37,6 +40,12 @@ pub struct Args {
     /// The same seed gives the same result
     #[arg(long, env = "INFERSCALE_SEED", default_value_t = Setup::default().seed)]
     seed: u64,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Suite {
+    Budget,
+    Prefill,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -59,7 +68,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         passed &= met;
         progress.suspend(|| print(&text))
     };
-    if !curves.is_empty() {
+    if let Some(suite) = args.suite {
+        report(match suite {
+            Suite::Budget => budget::run(&curves, args.seed, progress)?,
+            Suite::Prefill => prefill::run(&curves, args.seed, progress)?,
+        })?;
+    } else if !curves.is_empty() {
         let (days, cache) = (7 * (args.week - 1)..7 * args.week, args.cache.as_deref());
         let run = days::Run { days, seed: args.seed, with_rivals: !args.fixed_only, cache, progress };
         let (cells, hopeless) = run.cells(&curves)?;

@@ -7,9 +7,10 @@ use jiff::Timestamp;
 
 use super::options::kubernetes_name;
 use super::output::{Format, columns, print, print_json};
+use crate::api::budget::MemberStatus;
 use crate::cluster::Connection;
 use crate::inspect::list::place;
-use crate::inspect::status::{LastChange, Line, Overview, overview};
+use crate::inspect::status::{BudgetLine, LastChange, Line, Overview, overview};
 use crate::text::{clip, count};
 
 /// Show a line for each autoscaler: replicas, GPUs, load, what holds it and its last change
@@ -43,7 +44,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-fn text(Overview { items, totals }: &Overview, with_namespace: bool) -> String {
+fn text(Overview { items, totals, budgets }: &Overview, with_namespace: bool) -> String {
     let header = [
         "NAMESPACE",
         "NAME",
@@ -59,7 +60,10 @@ fn text(Overview { items, totals }: &Overview, with_namespace: bool) -> String {
             Some(line.namespace.clone()),
             Some(line.name.clone()),
             Some(line.strategy.clone()),
-            line.replicas.map(|replicas| replicas.to_string()),
+            line.replicas.map(|replicas| {
+                line.prefill_replicas
+                    .map_or(replicas.to_string(), |more| format!("{replicas} + {more} prefill"))
+            }),
             line.gpus.map(|gpus| format!("{}/{}", gpus.held, gpus.ordered)),
             line.load.clone(),
             line.held_by.clone(),
@@ -78,6 +82,21 @@ fn text(Overview { items, totals }: &Overview, with_namespace: bool) -> String {
         count(totals.replicas, "replica"),
         count(totals.gpus_held, "GPU"),
         totals.gpus_ordered,
+    ) + &budgets.iter().map(budget).collect::<String>()
+}
+
+fn budget(BudgetLine { name, gpus, status }: &BudgetLine) -> String {
+    let header = ["MEMBER", "PRIORITY", "ASKED", "GRANTED", "HELD", "COST/H"].map(str::to_owned).to_vec();
+    let rows = status.members.iter().map(|MemberStatus { namespace, name, priority, share }| {
+        let figures = [(*priority).into(), share.asked, share.granted, share.held]
+            .map(|figure: i64| figure.to_string());
+        [&[format!("{namespace}/{name}")], &figures[..], &[share.cost_per_hour.clone().unwrap_or("-".into())]]
+            .concat()
+    });
+    format!(
+        "\n\nGPUBudget {name}, of {gpus}: {}\n{}",
+        status.total,
+        columns("  ", [header].into_iter().chain(rows)).trim_end()
     )
 }
 

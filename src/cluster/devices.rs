@@ -93,6 +93,10 @@ impl Devices {
         Self::default().plus(self, times)
     }
 
+    pub fn count(&self, name: &str) -> u32 {
+        self.0.iter().find(|(known, _)| known == name).map_or(0, |(_, count)| *count)
+    }
+
     /// Accelerators of any make.
     pub fn gpus(&self) -> u32 {
         let is_one = |name: &str| {

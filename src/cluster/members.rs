@@ -44,6 +44,8 @@ pub struct Members {
     pub all: Vec<Arc<Pod>>,
     /// By those, and by the terminating ones.
     pub held: Devices,
+    /// By the terminating ones alone.
+    pub leaving: Devices,
 }
 
 impl Members {
@@ -62,7 +64,9 @@ impl Members {
             _ => true,
         };
         all.retain(|pod| scale.selector.as_ref().is_some_and(|selector| selector.matches(pod)) && owned(pod));
-        let held = all.iter().fold(Devices::default(), |held, pod| held.plus(&pod.devices, 1));
+        let add = |sum: Devices, pod: &Arc<Pod>| sum.plus(&pod.devices, 1);
+        let held = all.iter().fold(Devices::default(), add);
+        let leaving = all.iter().filter(|pod| pod.gone).fold(Devices::default(), add);
         all.retain(|pod| !pod.gone);
         all.sort_by(|a, b| a.name.cmp(&b.name));
 
@@ -75,7 +79,7 @@ impl Members {
             fleet.ready += u32::from(pods.iter().any(|pod| pod.ready));
             servers.extend(pods.into_iter().map(|pod| Member { pod: pod.clone(), replica }));
         }
-        Self { servers, fleet, all, held }
+        Self { servers, fleet, all, held, leaving }
     }
 
     /// A target's replicas and pods, read with plain requests where the controller has watches.

@@ -70,6 +70,7 @@ impl Entry for Autoscaler {
             .config
             .iter()
             .filter(|_| !self.deleting)
+            .flat_map(Config::pools)
             .map(|config| workload_tag(&config.target))
             .collect()
     }

@@ -35,6 +35,9 @@ pub fn tag(value: impl Hash) -> u64 {
 pub trait Entry: Send + Sync + Sized + 'static {
     type Object: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static;
 
+    /// The cluster may lack the kind, or this process the right to it, and then there are none.
+    const OPTIONAL: bool = false;
+
     fn trim(object: Self::Object, previous: Option<&Self>) -> Self;
 
     /// What it can be looked up by. Tags are hashes, so callers check what they get.

@@ -1,17 +1,19 @@
 //! The controller: watches feed caches, and one task for each autoscaler runs its rounds.
 //!
 //! ```text
-//! watches -> caches -> supervisor -> worker: collect -> step ---> scale -> report -> publish
-//!                          ^                                        |                  |
-//!                        leader ------------------ gate ------------+------------------+
+//! watches -> caches -> supervisor -> worker: collect -> step -> budget -> scale -> report -> publish
+//!                          ^                                                |                  |
+//!                        leader ------------------ gate --------------------+------------------+
 //! ```
 
 mod actor;
 mod autoscaler;
+mod budgets;
 mod cache;
 mod capacity;
 mod deletion_cost;
 mod gate;
+mod lane;
 mod leader;
 mod publisher;
 mod report;
@@ -59,6 +61,7 @@ pub struct Options {
 struct Shared {
     context: Arc<Context>,
     watches: Watches,
+    books: budgets::Books,
     telemetry: Arc<Telemetry>,
     gate: Gate,
     /// Statuses queue here, so that a thousand at once neither open a thousand connections nor hold up a scale.
@@ -90,6 +93,7 @@ pub async fn run(options: Options) -> Result<()> {
     let shared = Arc::new(Shared {
         context,
         watches,
+        books: budgets::Books::default(),
         telemetry,
         gate,
         status_writes: Semaphore::new(4),
@@ -109,6 +113,7 @@ pub async fn run(options: Options) -> Result<()> {
     if let Some(lease) = lease.clone() {
         tasks.spawn(lease.campaign(shared.gate.clone()));
     }
+    tasks.spawn(budgets::status::keep(shared.clone()));
     tasks.spawn(supervisor::supervise(shared.clone(), changes));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), shadow = options.shadow, "started");
 

@@ -18,9 +18,9 @@ use super::Shared;
 use super::autoscaler::Autoscaler;
 use super::report::{Report, Verdict};
 use crate::api::PodAutoscaler;
-use crate::api::status::{Decision, HISTORY_LENGTH, PodTally, ScalingEvent, Status, history};
+use crate::api::status::{Decision, HISTORY_LENGTH, PodTally, PrefillStatus, ScalingEvent, Status, history};
 use crate::cluster::{ApiError, FIELD_MANAGER, json_patch, once};
-use crate::core::Checkpoint;
+use crate::core::{Checkpoint, Pool};
 use crate::text::clip;
 
 /// Readings alone are written this often.
@@ -35,6 +35,7 @@ pub struct Publisher {
     /// What the resource should show; its history is kept even while writes fail.
     latest: Status,
     written: Status,
+    checkpoint: Checkpoint,
     /// The one write under way. Rounds do not wait for it.
     writing: JoinSet<Result<Status, ApiError>>,
     /// Changes of the replicas that have no event yet.
@@ -46,10 +47,11 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(stored: &Status) -> Self {
+    pub fn new(stored: &Status, checkpoint: Checkpoint) -> Self {
         Self {
             latest: stored.clone(),
             written: stored.clone(),
+            checkpoint,
             writing: JoinSet::new(),
             unannounced: Vec::new(),
             readings_due: None,
@@ -59,8 +61,52 @@ impl Publisher {
     }
 
     /// From now on, every status that is written carries it.
-    pub fn keep(&mut self, checkpoint: &Checkpoint) {
-        self.latest.store(checkpoint);
+    pub fn keep(&mut self, pool: Pool, checkpoint: Checkpoint) {
+        match pool {
+            Pool::Prefill => self.checkpoint.prefill = Some(Box::new(checkpoint)),
+            Pool::Decode => {
+                self.checkpoint = Checkpoint { prefill: self.checkpoint.prefill.take(), ..checkpoint }
+            }
+            Pool::Whole => self.checkpoint = Checkpoint { prefill: None, ..checkpoint },
+        }
+    }
+
+    pub fn prefill_checkpoint(&self) -> Checkpoint {
+        self.checkpoint.prefill.as_deref().cloned().unwrap_or_default()
+    }
+
+    /// Notes how a round's change of the replicas went, if it tried one. `scalingHistory` is the main target's alone.
+    pub fn record(&mut self, Autoscaler { namespace, name, .. }: &Autoscaler, pool: Pool, report: &Report) {
+        let Some((outcome, decision)) = report.scaled.as_ref().zip(report.decision.as_ref()) else { return };
+        let (status, prefill) = (&mut self.latest, pool == Pool::Prefill);
+        let event = ScalingEvent {
+            timestamp: Time(Timestamp::now()),
+            previous_scale: whole(decision.current),
+            new_scale: whole(decision.desired),
+            reason: format!("{}{decision}", if prefill { Report::PREFILL } else { "" }),
+            success: outcome.is_ok(),
+            error: outcome.as_ref().err().map(ToString::to_string),
+        };
+        if event.success {
+            tracing::info!(
+                namespace,
+                name,
+                from = event.previous_scale,
+                to = event.new_scale,
+                "scaled: {}",
+                event.reason
+            );
+            status.last_scale_time = Some(event.timestamp.clone());
+            status.changes = status.known_changes();
+            history::record(&mut status.changes, history::Change { prefill, ..(&event).into() });
+            self.unannounced.push(event.clone());
+        }
+        let repeats =
+            !event.success && status.scaling_history.last().is_some_and(|last| last.error == event.error);
+        if !prefill && !repeats {
+            status.scaling_history.push(event);
+            status.scaling_history.drain(..status.scaling_history.len().saturating_sub(HISTORY_LENGTH));
+        }
     }
 
     /// Writes the status now, and returns once the API server has it.
@@ -86,19 +132,7 @@ impl Publisher {
         now: Duration,
     ) {
         let Autoscaler { namespace, name, .. } = &**autoscaler;
-        if let Some(scaling) =
-            self.update(autoscaler, report, Time(Timestamp::now())).filter(|event| event.success)
-        {
-            tracing::info!(
-                namespace,
-                name,
-                from = scaling.previous_scale,
-                to = scaling.new_scale,
-                "scaled: {}",
-                scaling.reason
-            );
-            self.unannounced.push(scaling);
-        }
+        self.update(autoscaler, report, Time(Timestamp::now()));
         match self.writing.try_join_next() {
             Some(Ok(Ok(written))) => (self.written, self.reported_failure) = (written, None),
             Some(Ok(Err(error))) => {
@@ -143,43 +177,33 @@ impl Publisher {
         write(shared.clone(), autoscaler.clone(), self.latest.clone(), scalings, warnings)
     }
 
-    /// Gives the history entry that this round added.
-    fn update(&mut self, autoscaler: &Autoscaler, report: &Report, time: Time) -> Option<ScalingEvent> {
-        let whole = |replicas: u32| i32::try_from(replicas).unwrap_or(i32::MAX);
-        let conditions = report
-            .conditions()
-            .map(|(kind, verdict)| condition(kind, verdict, &self.latest, autoscaler, &time));
+    fn update(&mut self, autoscaler: &Autoscaler, report: &Report, time: Time) {
+        let condition = |(kind, verdict): (_, Verdict)| {
+            verdict.into_condition(kind, &self.latest.conditions, autoscaler.generation, &time)
+        };
+        let conditions = report.conditions().map(condition).collect();
         let status = &mut self.latest;
-        status.conditions = conditions.into();
+        status.conditions = conditions;
+        status.store(&self.checkpoint);
         status.actual_scale = report.fleet.map(|fleet| whole(fleet.replicas));
         status.desired_scale =
             report.decision.as_ref().map(|decision| whole(decision.desired)).or(status.actual_scale);
         status.scheduled_bounds.clone_from(&report.scheduled);
-        (status.gpus, status.predictive) = (report.gpus(), None);
+        // What a workload held still counts against its budget while it cannot be looked at.
+        status.gpus = report.gpus().or(status.gpus.filter(|_| !report.has_no_workload));
+        (status.budget, status.predictive) = (report.membership(), None);
+        status.prefill = report.prefill.as_ref().map(|prefill| PrefillStatus {
+            actual_scale: prefill.fleet.map(|fleet| whole(fleet.replicas)),
+            decision: prefill.decision.clone(),
+        });
         status.metrics = report.metrics_column();
         status.decision.clone_from(&report.decision);
         status.decision_time = report.decision.as_ref().map(|_| time.clone());
-
-        let (outcome, decision) = report.scaled.as_ref().zip(report.decision.as_ref())?;
-        let event = ScalingEvent {
-            timestamp: time.clone(),
-            previous_scale: whole(decision.current),
-            new_scale: whole(decision.desired),
-            reason: decision.to_string(),
-            success: outcome.is_ok(),
-            error: outcome.as_ref().err().map(ToString::to_string),
-        };
-        if event.success {
-            status.last_scale_time = Some(time);
-            status.changes = status.known_changes();
-            history::record(&mut status.changes, (&event).into());
-        } else if status.scaling_history.last().is_some_and(|last| last.error == event.error) {
-            return None;
-        }
-        status.scaling_history.push(event.clone());
-        status.scaling_history.drain(..status.scaling_history.len().saturating_sub(HISTORY_LENGTH));
-        Some(event)
     }
+}
+
+fn whole(replicas: u32) -> i32 {
+    i32::try_from(replicas).unwrap_or(i32::MAX)
 }
 
 async fn write(
@@ -218,25 +242,6 @@ async fn write(
     Ok(status)
 }
 
-fn condition(
-    kind: &str,
-    verdict: Verdict,
-    previous: &Status,
-    autoscaler: &Autoscaler,
-    time: &Time,
-) -> Condition {
-    let status = verdict.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
-    let unchanged = previous.condition(kind).filter(|previous| previous.status == status);
-    Condition {
-        type_: kind.to_owned(),
-        status: status.to_owned(),
-        reason: verdict.reason.to_owned(),
-        message: if verdict.message.len() > 4000 { clip(&verdict.message, 4000) } else { verdict.message },
-        observed_generation: autoscaler.generation,
-        last_transition_time: unchanged.map_or(time, |previous| &previous.last_transition_time).clone(),
-    }
-}
-
 fn deserves_warning(condition: &Condition) -> bool {
     let failed =
         condition.status == "False" && !matches!(condition.type_.as_str(), "Ready" | "ScalingLimited");
@@ -246,9 +251,10 @@ fn deserves_warning(condition: &Condition) -> bool {
 /// Whether the difference is more than figures drifting.
 fn matters(old: &Status, new: &Status) -> bool {
     fn essence(condition: &Condition) -> impl PartialEq {
-        let quotes_figures =
-            matches!(condition.type_.as_str(), "Ready" | "ScalingLimited" | "CapacityAvailable")
-                || condition.reason == "SomePodsSilent";
+        let quotes_figures = matches!(
+            condition.type_.as_str(),
+            "Ready" | "ScalingLimited" | "CapacityAvailable" | "GPUBudget"
+        ) || condition.reason == "SomePodsSilent";
         (
             &condition.type_,
             &condition.status,
@@ -261,7 +267,9 @@ fn matters(old: &Status, new: &Status) -> bool {
     let facts = |status: &Status| {
         ["zero", "percent"].map(|fact| status.checkpoint.as_ref().and_then(|all| all.get(fact)).cloned())
     };
+    let prefill = |status: &Status| status.prefill.as_ref().map(|prefill| prefill.actual_scale);
     facts(old) != facts(new)
+        || prefill(old) != prefill(new)
         || (old.actual_scale, old.desired_scale, &old.scheduled_bounds)
             != (new.actual_scale, new.desired_scale, &new.scheduled_bounds)
         || old.scaling_history != new.scaling_history
@@ -288,7 +296,8 @@ fn stays_true(status: &Status) -> Duration {
 }
 
 fn readings_differ(old: &Status, new: &Status) -> bool {
-    (&old.decision, &old.checkpoint, old.gpus) != (&new.decision, &new.checkpoint, new.gpus)
+    (&old.decision, &old.checkpoint, old.gpus, &old.prefill)
+        != (&new.decision, &new.checkpoint, new.gpus, &new.prefill)
         || !old.conditions.iter().map(|one| &one.message).eq(new.conditions.iter().map(|one| &one.message))
 }
 

@@ -1,11 +1,15 @@
 //! What a round found, as conditions.
 
-use crate::api::status::{Decision, Gpus, Plan, Rule, ScheduledBounds};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::budgets::Standing;
+use crate::api::budget::Share;
+use crate::api::status::{Decision, Gpus, Membership, Plan, Rule, ScheduledBounds};
 use crate::api::{Findings, joined};
 use crate::cluster::{Fleet, Trouble};
 use crate::core::{Hold, Load};
 use crate::sources::{Context, Replies};
-use crate::text::number;
+use crate::text::{clip, number};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
@@ -22,6 +26,30 @@ impl Verdict {
 
     pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
         Self { holds: Some(false), reason, message: message.into() }
+    }
+
+    /// It keeps its time of transition while its status is that among the `previous` ones.
+    pub fn into_condition(
+        self,
+        kind: &str,
+        previous: &[Condition],
+        generation: Option<i64>,
+        now: &Time,
+    ) -> Condition {
+        let status = self.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        let unchanged = previous.iter().find(|previous| previous.type_ == kind && previous.status == status);
+        Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: self.reason.to_owned(),
+            message: if self.message.len() > 4000 { clip(&self.message, 4000) } else { self.message },
+            observed_generation: generation,
+            last_transition_time: unchanged.map_or(now, |previous| &previous.last_transition_time).clone(),
+        }
+    }
+
+    fn of_prefill(self) -> Self {
+        Self { message: format!("{}{}", Report::PREFILL, self.message), ..self }
     }
 }
 
@@ -53,6 +81,10 @@ pub struct Report {
     pub fleet: Option<Fleet>,
     /// Those that its pods hold, and those of one replica.
     pub gpus: [u32; 2],
+    /// The target is known not to exist, or to be another autoscaler's.
+    pub has_no_workload: bool,
+    pub standing: Option<Standing>,
+    pub prefill: Option<Box<Self>>,
     pub decision: Option<Decision>,
     pub max_replicas: Option<u32>,
     pub scheduled: Option<ScheduledBounds>,
@@ -61,6 +93,38 @@ pub struct Report {
 }
 
 impl Report {
+    pub const PREFILL: &str = "prefill pool: ";
+
+    /// Takes on the faults of the prefill pool, where the main one has none.
+    pub fn absorb(&mut self, prefill: &Self) {
+        let own =
+            [&mut self.able, &mut self.active, &mut self.sole_writer, &mut self.capacity, &mut self.steady];
+        let theirs =
+            [&prefill.able, &prefill.active, &prefill.sole_writer, &prefill.capacity, &prefill.steady];
+        for (own, theirs) in own.into_iter().zip(theirs) {
+            if own.holds != Some(false) && theirs.holds == Some(false) {
+                *own = theirs.clone().of_prefill();
+            }
+        }
+        self.prefill = Some(Box::new(prefill.clone()));
+    }
+
+    fn standings(&self) -> impl Iterator<Item = &Standing> {
+        self.standing.iter().chain(self.prefill.iter().flat_map(|prefill| &prefill.standing))
+    }
+
+    pub fn membership(&self) -> Option<Membership> {
+        let first = self.standings().next()?;
+        let share = self.standings().fold(Share::default(), |sum, standing| sum.plus(&standing.share));
+        Some(Membership { name: first.budget.clone(), share: share.priced(first.price_per_hour) })
+    }
+
+    fn budget(&self) -> Option<Verdict> {
+        let Membership { name, share } = self.membership()?;
+        let fault = self.standings().find_map(|standing| standing.fault.clone());
+        Some(fault.unwrap_or_else(|| Verdict::yes("Member", format!("in GPUBudget {name}: {share}"))))
+    }
+
     pub fn of_spec(findings: &Findings) -> Self {
         let valid = match (findings.errors.is_empty(), findings.warnings.is_empty()) {
             (false, _) => Verdict::no("InvalidSpec", joined(&findings.errors)),
@@ -112,12 +176,28 @@ impl Report {
     }
 
     pub fn gpus(&self) -> Option<Gpus> {
-        let [held, per_replica] = self.gpus;
-        Some(Gpus { held, ordered: self.fleet?.replicas.saturating_mul(per_replica), per_replica })
+        let ([held, per_replica], more) =
+            (self.gpus, self.prefill.as_deref().and_then(Self::gpus).unwrap_or_default());
+        let ordered = self.fleet?.replicas.saturating_mul(per_replica);
+        Some(Gpus {
+            held: held.saturating_add(more.held),
+            ordered: ordered.saturating_add(more.ordered),
+            per_replica,
+        })
+    }
+
+    /// The prefill pool's limit, where only that pool has one that deserves a look.
+    fn either_limited(&self) -> Verdict {
+        let matters = |verdict: &Verdict| verdict.holds == Some(true) && verdict.reason != "TooFewReplicas";
+        let (own, theirs) = (self.limited(), self.prefill.as_deref().map(Self::limited));
+        theirs.filter(|theirs| matters(theirs) && !matters(&own)).map_or(own, Verdict::of_prefill)
     }
 
     fn limited(&self) -> Verdict {
         let Some(decision) = &self.decision else { return Verdict::default() };
+        if let Some(shortage) = self.standing.as_ref().and_then(|standing| standing.shortage.as_ref()) {
+            return Verdict::yes("BudgetExhausted", format!("{shortage}. {decision}"));
+        }
         if let Some(why) = decision.plan.as_ref().and_then(Plan::unattainable) {
             return Verdict::yes("ObjectiveUnattainable", why);
         }
@@ -133,7 +213,7 @@ impl Report {
 
     /// False with the first thing that stops scaling; else True with the arithmetic, and for a reason
     /// whatever most deserves a look, because `kubectl get` shows it.
-    fn ready(&self, limited: &Verdict) -> Verdict {
+    fn ready(&self, limited: &Verdict, budget: Option<&Verdict>) -> Verdict {
         if let Some(failed) =
             [&self.valid, &self.able, &self.active].into_iter().find(|verdict| verdict.holds == Some(false))
         {
@@ -141,18 +221,20 @@ impl Report {
         }
         let notable = [&self.capacity, &self.sole_writer, &self.steady]
             .into_iter()
+            .chain(budget)
             .find(|verdict| verdict.holds == Some(false));
-        let notable = notable.or(Some(limited)
-            .filter(|limited| matches!(limited.reason, "TooManyReplicas" | "ObjectiveUnattainable")));
+        let notable = notable.or(Some(limited).filter(|limited| {
+            matches!(limited.reason, "TooManyReplicas" | "BudgetExhausted" | "ObjectiveUnattainable")
+        }));
         Verdict::yes(
             notable.map_or("Active", |verdict| verdict.reason),
             self.decision.as_ref().map(Decision::to_string).unwrap_or_default(),
         )
     }
 
-    pub fn conditions(&self) -> [(&'static str, Verdict); 8] {
-        let limited = self.limited();
-        let ready = self.ready(&limited);
+    pub fn conditions(&self) -> impl Iterator<Item = (&'static str, Verdict)> {
+        let (limited, budget) = (self.either_limited(), self.budget());
+        let ready = self.ready(&limited, budget.as_ref());
         [
             ("ValidSpec", self.valid.clone()),
             ("AbleToScale", self.able.clone()),
@@ -163,6 +245,8 @@ impl Report {
             ("Steady", self.steady.clone()),
             ("Ready", ready),
         ]
+        .into_iter()
+        .chain(budget.map(|budget| ("GPUBudget", budget)))
     }
 
     /// Each source's load per ready replica over its target: "15.67/10, 0.4/0.5".

@@ -15,6 +15,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::budgets::metrics::Budgets;
+use super::budgets::status::Account;
 use super::lock;
 use super::report::Report;
 use super::shadow::Tally;
@@ -32,6 +34,7 @@ pub struct Telemetry {
     unpooled: Counter,
     leader: Gauge,
     autoscalers: Autoscalers,
+    budgets: Budgets,
 }
 
 impl Telemetry {
@@ -48,6 +51,7 @@ impl Telemetry {
             unpooled: Counter::default(),
             leader: Gauge::default(),
             autoscalers: Autoscalers::default(),
+            budgets: Budgets::default(),
         };
         let registry = &mut this.registry;
         registry.register("scrape_duration_seconds", "Time to read one page", this.scrapes.clone());
@@ -71,7 +75,12 @@ impl Telemetry {
         );
         registry.register("leader", "Whether this process is the one that decides", this.leader.clone());
         registry.register_collector(Box::new(this.autoscalers.clone()));
+        registry.register_collector(Box::new(this.budgets.clone()));
         this
+    }
+
+    pub fn budgets(&self, accounts: Vec<Account>) {
+        *lock(&self.budgets.0) = accounts;
     }
 
     pub fn scraped(&self, took: Duration) {
@@ -158,7 +167,7 @@ struct Autoscalers(Arc<Mutex<BTreeMap<(String, String), State>>>);
 type Series = Vec<(Vec<(&'static str, String)>, f64)>;
 type Definition = (&'static str, &'static str, MetricType, fn(&State) -> Series);
 
-const PER_AUTOSCALER: [Definition; 12] = [
+const PER_AUTOSCALER: [Definition; 13] = [
     (
         "autoscaler_current_replicas",
         "Replicas that the workload is told to run.",
@@ -189,6 +198,14 @@ const PER_AUTOSCALER: [Definition; 12] = [
         MetricType::Gauge,
         |state| plain(state.report.gpus().map(|gpus| gpus.ordered)),
     ),
+    (
+        "autoscaler_prefill_replicas",
+        "Replicas that the prefill pool is told to run.",
+        MetricType::Gauge,
+        |state| {
+            plain(state.report.prefill.as_ref().and_then(|prefill| prefill.fleet).map(|fleet| fleet.replicas))
+        },
+    ),
     ("autoscaler_observed", "A source's fleet total.", MetricType::Gauge, |state| {
         per_source(state, |advice| Some(advice.working.as_ref()?.total))
     }),
@@ -209,7 +226,6 @@ const PER_AUTOSCALER: [Definition; 12] = [
             let known = state
                 .report
                 .conditions()
-                .into_iter()
                 .filter_map(|(kind, verdict)| Some((kind, verdict.reason, verdict.holds?)));
             known
                 .map(|(kind, reason, holds)| {

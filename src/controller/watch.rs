@@ -26,6 +26,8 @@ const GRACE: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Jitter makes a wait up to twice this.
 const LAST_RETRY: Duration = Duration::from_secs(3);
+/// For an optional kind that is not to be had.
+const LOOK_AGAIN: Duration = Duration::from_secs(20);
 /// Bounds the memory that whole objects take while a list is read.
 const PAGE_SIZE: u32 = 250;
 
@@ -81,6 +83,15 @@ impl<T: Entry> Watch<T> {
                 Err(error) => (error, began),
             };
             let what = &self.what;
+            if T::OPTIONAL && matches!(error.code, Some(403 | 404)) {
+                if self.health(|health| health.stale.take()).is_some() {
+                    tracing::info!("running without {what}: {error}");
+                }
+                let keys = lock(&self.store).keys(self.scope.as_deref());
+                keys.into_iter().for_each(|key| lock(&self.store).put(key, None));
+                sleep(LOOK_AGAIN).await;
+                continue;
+            }
             let trouble = match error.code {
                 Some(404) => {
                     Trouble::new("UnknownKind", format!("the cluster has no {what}; install their CRD"))

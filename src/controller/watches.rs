@@ -15,9 +15,11 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::Instant;
 
 use super::autoscaler::{Autoscaler, workload_tag};
+use super::budgets::BudgetEntry;
 use super::cache::{Cache, Entry, Key, Stale, tag};
 use super::lock;
-use crate::api::{PodAutoscaler, TargetRef};
+use crate::api::budget::GpuBudget;
+use crate::api::{Config, PodAutoscaler, TargetRef};
 use crate::cluster::{Api, Members, Pod, PodObject, Scale, TargetKind, Trouble, Workload};
 
 /// How soon a kind that was not found is looked for again.
@@ -25,6 +27,7 @@ const REDISCOVER: Duration = Duration::from_secs(4);
 
 pub struct Watches {
     pub autoscalers: Cache<Autoscaler>,
+    budgets: Cache<BudgetEntry>,
     pods: Cache<Pod>,
     replica_sets: Cache<Owned>,
     hpas: Cache<Hpa>,
@@ -56,6 +59,12 @@ impl Watches {
                 namespaces,
                 |scope| api.of_kind(&autoscalers, scope),
                 Some(sender),
+            ),
+            budgets: Cache::start(
+                "gpubudgets",
+                &[],
+                |_| api.of_kind(&ApiResource::erase::<GpuBudget>(&()), None),
+                None,
             ),
             pods: Cache::start("pods", namespaces, |scope| api.of(scope), None),
             replica_sets: Cache::start("replicasets", namespaces, |scope| api.of(scope), None),
@@ -154,6 +163,21 @@ impl Watches {
         all
     }
 
+    /// Oldest first.
+    pub fn budgets(&self) -> Result<Vec<Arc<BudgetEntry>>, Stale> {
+        let mut budgets = self.budgets.find("", []);
+        budgets.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
+        // Budgets change seldom, so those that are known stand through an outage.
+        match self.budgets.check("") {
+            Err(stale) if budgets.is_empty() => Err(stale),
+            _ => Ok(budgets),
+        }
+    }
+
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|own| own == namespace)
+    }
+
     pub fn is_gone(&self, pod: &Pod) -> bool {
         self.pods.get(&pod.namespace, &pod.name).is_none_or(|now| now.gone || now.uid != pod.uid)
     }
@@ -167,11 +191,8 @@ impl Watches {
     ) -> Option<String> {
         let mut rivals = self.autoscalers.find(&own.namespace, [workload_tag(target)]);
         rivals.retain(|rival| {
-            rival
-                .parsed
-                .config
-                .as_ref()
-                .is_some_and(|config| config.target.under(replica_mode).replicas() == target.replicas())
+            let mut pools = rival.parsed.config.iter().flat_map(Config::pools);
+            pools.any(|pool| pool.target.under(replica_mode).replicas() == target.replicas())
         });
         let first = rivals.into_iter().min_by(|a, b| (a.seniority, &a.name).cmp(&(b.seniority, &b.name)))?;
         (first.name != own.name).then(|| first.name.clone())

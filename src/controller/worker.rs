@@ -1,61 +1,38 @@
-//! One autoscaler's loop: gather a snapshot, step, act, report.
+//! One autoscaler's loop: a round for each of its workloads, and one report of them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Shared;
-use super::actor::{Actor, Order};
-use super::autoscaler::{Autoscaler, DUPLICATE, Parsed};
-use super::cache::{Stale, tag};
-use super::capacity::Capacity;
+use super::autoscaler::Autoscaler;
+use super::budgets::Seat;
+use super::cache::tag;
+use super::lane::{Lane, Turn};
 use super::publisher::Publisher;
-use super::report::{Report, Verdict};
-use super::shadow::Shadow;
-use super::target::{Target, View};
+use super::report::Report;
 use crate::api::Config;
-use crate::api::status::{Decision, ScheduledBounds};
-use crate::cluster::Trouble;
-use crate::core::{Policy, Proposal, State, Swings, step};
-use crate::sources::{Collector, Survey};
-
-/// A round that takes this much longer than its scrapes may has been frozen, and saw the past.
-const LATEST: Duration = Duration::from_secs(15);
+use crate::core::Pool;
 
 struct Worker {
     shared: Arc<Shared>,
-    /// Outlives a bad spec, an outage and a missing target.
-    state: State,
     publisher: Publisher,
-    shadow: Shadow,
-    session: Option<Session>,
-}
-
-/// What it takes to read and write one target. None of it bears on a decision.
-struct Session {
-    parsed: Arc<Parsed>,
-    policy: Policy,
-    target: Target,
-    /// The target as it was last found; another of its name starts the session anew.
-    uid: Option<String>,
-    collector: Collector,
-    actor: Actor,
-    capacity: Capacity,
-    swings: Swings,
+    main: Lane,
+    /// With the report of its last round that was not void.
+    prefill: Option<Box<(Lane, Report)>>,
 }
 
 pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
     let (namespace, name, uid) = (first.namespace.clone(), first.name.clone(), first.uid.clone());
     let gauges = shared.telemetry.autoscaler(&namespace, &name);
+    let checkpoint = first.status.restore(first.parsed.config.as_ref());
+    let seat = Seat::new(&shared, &uid, 0, first.status.gpus.map_or(0, |gpus| gpus.held.max(gpus.ordered)));
     let mut worker = Worker {
         shared: shared.clone(),
-        state: State::resume(first.status.restore(first.parsed.config.as_ref())),
-        publisher: Publisher::new(&first.status),
-        shadow: Shadow::default(),
-        session: None,
+        publisher: Publisher::new(&first.status, checkpoint.clone()),
+        main: Lane::new(&shared, checkpoint, seat),
+        prefill: None,
     };
-    worker.publisher.keep(&worker.state.checkpoint());
     drop(first);
 
     // Workloads are spread over the interval, so that their scrapes do not all fall at once.
@@ -75,14 +52,17 @@ pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
         };
 
         let mut report = Report::of_spec(&autoscaler.parsed.findings);
-        if let Some(config) = &autoscaler.parsed.config {
-            match worker.round(&autoscaler, config, tick, &mut report).await {
-                Err(Stale::ForNow) => continue,
-                Err(Stale::Failing(trouble)) => report.able = trouble.into(),
-                Ok(()) => {}
+        match &autoscaler.parsed.config {
+            Some(config) if !worker.round(&autoscaler, config, tick, &mut report).await => continue,
+            Some(_) => {}
+            None => {
+                let lanes = [&mut worker.main]
+                    .into_iter()
+                    .chain(worker.prefill.as_mut().map(|prefill| &mut prefill.0));
+                lanes.for_each(|lane| lane.seat.stand_still(&autoscaler, true));
             }
         }
-        gauges.set(&report, shared.shadow.then_some(worker.shadow.tally));
+        gauges.set(&report, shared.shadow.then_some(worker.main.shadow.tally));
         worker.publisher.publish(
             &shared,
             &autoscaler,
@@ -93,154 +73,35 @@ pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
 }
 
 impl Worker {
+    /// False if it is void. Prefill goes first, as requests do.
     async fn round(
         &mut self,
         autoscaler: &Arc<Autoscaler>,
         config: &Config,
         tick: Instant,
         report: &mut Report,
-    ) -> Result<(), Stale> {
-        let (shared, namespace) = (&self.shared, autoscaler.namespace.as_str());
-        let now = tick.saturating_duration_since(shared.context.started);
-        self.session.take_if(|session| session.target.written != config.target);
-        let session = self.session.get_or_insert_with(|| Session::new(shared, autoscaler, config));
-        session.follow(shared, autoscaler, config);
-        let (view, survey, epoch) = session.gather(shared, autoscaler, tick, report).await?;
-        let target = &session.target.reference.clone();
-        if session.uid.replace(view.scale.uid.clone()).is_none_or(|uid| uid != view.scale.uid) {
-            (session.actor, session.capacity, session.swings) = Default::default();
-            self.shadow.restart();
-        }
-
-        let mut snapshot = survey.snapshot(target, &view.scale, now, shared.interval);
-        snapshot.epoch = epoch;
-        snapshot.workload.imagined = shared.shadow.then(|| self.shadow.replicas(view.scale.replicas));
-        let proposal = step(&mut self.state, &session.policy, &snapshot);
-        self.publisher.keep(&self.state.checkpoint());
-        shared.telemetry.decided(tick.elapsed());
-
-        let Some(decision) = Decision::of(&proposal, &session.policy) else {
-            report.active = Verdict::no(
-                "ScalingDisabled",
-                format!("{target} was set to 0 replicas; scale it up to resume"),
-            );
-            report.held(proposal.bounds.hold, 0);
-            self.shadow.restart();
-            return Ok(());
-        };
-        if shared.shadow && self.shadow.follow(now, proposal.desired, view.scale.replicas) {
-            self.shadow.log(autoscaler, view.scale.replicas, &decision);
-        }
-        if proposal.desired < proposal.current && !shared.shadow {
-            Box::pin(shared.watches.confirm_members(namespace, target, &view.scale)).await?;
-        }
-        describe(shared, config, &view, &survey, &proposal, decision, report);
-        session.swings.record(now, proposal.current);
-        report.steady = match session.swings.diagnosis(&session.policy, snapshot.workload.startup) {
-            Some(diagnosis) => Verdict::no("Oscillating", diagnosis),
-            None => Verdict::yes("NoOscillation", "the fleet does not keep reversing direction"),
-        };
-        let (api, members) = (&shared.context.api, &survey.members);
-        if !shared.shadow {
-            let hpa = shared.watches.hpa_on(namespace, target);
-            report.sole_writer = session.actor.writers.check(now, target, &view, hpa);
-            let idlest_of = config.remove_idlest_first.then_some(&members.servers[..]);
-            let order = Order { autoscaler, proposal: &proposal, view: &view, idlest_of };
-            session.actor.act(shared, order, &mut session.target, &mut self.publisher, report).await;
-        }
-        report.capacity = session.capacity.check(api, now, namespace, target, &view.workload, members).await;
-        Ok(())
-    }
-}
-
-fn describe(
-    shared: &Shared,
-    config: &Config,
-    view: &View,
-    survey: &Survey,
-    proposal: &Proposal,
-    decision: Decision,
-    report: &mut Report,
-) {
-    let failures =
-        survey.sources.iter().zip(&proposal.loads).flat_map(|(replies, load)| replies.failures(load));
-    failures
-        .filter(|(_, failure)| failure.is_fault())
-        .for_each(|(_, failure)| shared.telemetry.error(failure.reason()));
-    report.observed(&shared.context, &survey.sources, &proposal.loads, &decision);
-    if view.scale.selector.is_none() && report.active.reason == "NoReadyPods" {
-        let message = format!(
-            "{} does not say which pods are its own; set labelSelectorPath in its CRD",
-            config.target
-        );
-        report.active = Verdict::no("NoSelector", message);
-    }
-    report.held(proposal.bounds.hold, proposal.desired);
-    report.able.message.extend(view.scale.note(proposal.bounds.max).map(|note| format!("; {note}")));
-    report.max_replicas = Some(proposal.bounds.max);
-    report.scheduled = (!config.limits.schedules.is_empty()).then(|| ScheduledBounds::from(&proposal.bounds));
-    report.decision = Some(decision);
-}
-
-impl Session {
-    fn new(shared: &Shared, autoscaler: &Autoscaler, config: &Config) -> Self {
-        Self {
-            parsed: autoscaler.parsed.clone(),
-            policy: config.policy(&shared.context.table),
-            target: Target::new(shared, &autoscaler.namespace, &config.target),
-            uid: None,
-            collector: Collector::new(shared.context.clone(), &autoscaler.namespace, config),
-            actor: Actor::default(),
-            capacity: Capacity::default(),
-            swings: Swings::default(),
-        }
-    }
-
-    /// Takes up an edit of the resource.
-    fn follow(&mut self, shared: &Shared, autoscaler: &Autoscaler, config: &Config) {
-        if !Arc::ptr_eq(&self.parsed, &autoscaler.parsed) {
-            (self.parsed, self.policy) = (autoscaler.parsed.clone(), config.policy(&shared.context.table));
-            if !self.collector.fits(config) {
-                self.collector = Collector::new(shared.context.clone(), &autoscaler.namespace, config);
+    ) -> bool {
+        let mut turn = Turn { autoscaler, config, tick, partner: Default::default() };
+        self.prefill.take_if(|_| config.prefill.is_none());
+        if let Some(config) = &config.prefill {
+            let (lane, last) = &mut **self.prefill.get_or_insert_with(|| {
+                let seat = Seat::new(&self.shared, &autoscaler.uid, 1, 0);
+                Box::new((
+                    Lane::new(&self.shared, self.publisher.prefill_checkpoint(), seat),
+                    Report::default(),
+                ))
+            });
+            let (own, mut report) =
+                (Turn { config, partner: self.main.as_partner, ..turn }, Box::<Report>::default());
+            if Box::pin(lane.run(own, &mut self.publisher, &mut report)).await {
+                self.publisher.record(autoscaler, Pool::Prefill, &report);
+                *last = *report;
             }
+            turn.partner = lane.as_partner;
         }
-    }
-
-    /// The target, what its sources say, and the epoch of the list of its pods.
-    async fn gather(
-        &mut self,
-        shared: &Shared,
-        autoscaler: &Autoscaler,
-        tick: Instant,
-        report: &mut Report,
-    ) -> Result<(View, Survey, u64), Stale> {
-        let (watches, namespace) = (&shared.watches, autoscaler.namespace.as_str());
-        watches.autoscalers.check(namespace)?;
-        let View { scale: before, workload, .. } = self.target.view(shared).await?;
-        let reference = &self.target.reference;
-        if let Some(senior) = watches.senior_to(autoscaler, reference, workload.replica_mode) {
-            let message = format!(
-                "PodAutoscaler {senior} is older and already scales {reference}; delete one of the two"
-            );
-            return Err(Trouble::new(DUPLICATE, message).into());
-        }
-        let (members, epoch) = watches.members(namespace, reference, &before)?;
-        report.fleet = Some(members.fleet);
-        report.gpus = [members.held.gpus(), members.per_replica(&before).gpus()];
-        report.able = Verdict::yes("TargetFound", reference.can_be_scaled());
-        let survey = self.collector.collect(members, before.selector.as_ref()).await;
-
-        // A round can last as long as the scrape timeout. What was edited meanwhile voids it.
-        let view = self.target.view(shared).await?;
-        let latest = watches.autoscalers.get(namespace, &autoscaler.name).filter(|latest| !latest.deleting);
-        let unedited = latest.is_some_and(|latest| Arc::ptr_eq(&latest.parsed, &autoscaler.parsed))
-            && (&before.uid, before.replicas, before.role_sets)
-                == (&view.scale.uid, view.scale.replicas, view.scale.role_sets);
-        // A pod that left during the round is not a silent one: its load is in the others' readings.
-        let silent =
-            survey.sources.iter().flat_map(|replies| &replies.all).filter(|reply| reply.value.is_err());
-        let one_left = silent.flat_map(|reply| &reply.pod).any(|pod| pod.been_ready && watches.is_gone(pod));
-        let in_time = tick.elapsed() < shared.context.http.timeout + LATEST;
-        if unedited && !one_left && in_time { Ok((view, survey, epoch)) } else { Err(Stale::ForNow) }
+        let stands = self.main.run(turn, &mut self.publisher, report).await;
+        self.publisher.record(autoscaler, Pool::Whole, report);
+        self.prefill.iter().for_each(|prefill| report.absorb(&prefill.1));
+        stands
     }
 }

@@ -52,6 +52,17 @@ impl State {
         }
     }
 
+    /// Cuts the last round's proposal down to what a budget allows, over every other rule.
+    pub fn limit(&mut self, proposal: &mut Proposal, replicas: u32) {
+        let replicas = replicas.min(proposal.desired);
+        Trail { replicas: proposal.desired, steps: &mut proposal.steps }.apply(replicas, Reason::Budget);
+        proposal.desired = replicas;
+        self.run.iter_mut().for_each(|run| run.last.2 = replicas);
+        if replicas == 0 && proposal.current > 0 {
+            self.lasting.zero = Some(Zero::default());
+        }
+    }
+
     fn end_run(&mut self) {
         self.lasting = self.checkpoint();
         self.run = None;
@@ -104,6 +115,9 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
         recommended = recommended.max(1);
     }
     hold_what_is_in_doubt(&loads, current, &mut trail);
+    if snapshot.partner.is_behind {
+        trail.at_least(current, Reason::OtherPoolBehind);
+    }
     let serving = loads.iter().map(|load| load.serving).max().unwrap_or(current);
     run.cooldowns.apply(&policy.settings, snapshot.now, current, serving, recommended, &mut trail);
     run.changes.apply(&policy.settings, snapshot.now, current, &mut trail);

@@ -20,6 +20,9 @@ pub struct Checkpoint {
     /// What the strategy has learnt, in a form of its own.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub learnt: Value,
+    /// That of the prefill pool, where there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill: Option<Box<Self>>,
 }
 
 /// The intent to take a workload to zero, which must be stored before it is carried out: a zero that

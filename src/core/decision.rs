@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Bounds, Census, Hold, Load, RatePolicy, Settings, ceil};
+use super::{Bounds, Census, Claim, Hold, Load, Partner, Policy, RatePolicy, Settings, ceil};
 
 #[derive(Clone, Debug)]
 pub struct Proposal {
@@ -52,6 +52,7 @@ pub struct Pursuit {
     pub within_objective: Option<f64>,
     /// Present only when it is more than the objective allows.
     pub late_without_queueing: Option<f64>,
+    pub as_partner: Partner,
 }
 
 /// In fully busy replicas.
@@ -105,6 +106,8 @@ pub enum Reason {
     BelowActivation(usize),
     Fallback,
     Held(Hold),
+    OtherPoolBehind,
+    Budget,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,6 +189,25 @@ impl Basis {
 }
 
 impl Proposal {
+    /// What it asks of a budget, but for the figures that the budget and the cluster know. A pin is an
+    /// ask like any other, or it would outrank every priority.
+    pub fn claim(&self, policy: &Policy) -> Claim {
+        let is_blind =
+            self.basis.as_ref().is_some_and(|basis| basis.answers().any(|answer| answer.is_none()));
+        Claim {
+            min: self.bounds.min.max((!policy.limits.may_reach_zero).into()),
+            wanted: self.desired,
+            current: self.current,
+            is_firm: is_blind || self.bounds.hold.is_some(),
+            ..Claim::default()
+        }
+    }
+
+    /// What the other of two pools needs to know of this one. One that was not decided on is behind.
+    pub fn as_partner(&self) -> Partner {
+        self.pursuit().map_or(Partner::UNKNOWN, |pursuit| pursuit.as_partner)
+    }
+
     pub fn pursuit(&self) -> Option<&Pursuit> {
         match &self.basis {
             Some(Basis::Objective(pursuit)) => Some(pursuit),

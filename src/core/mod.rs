@@ -7,11 +7,13 @@
 //! readings -> screen -> evidence -> strategy -> holds -> cooldowns -> rate limits -> fallback -> bounds -> pin
 //! ```
 
+mod allocate;
 mod autoscaler;
 mod brakes;
 mod checkpoint;
 mod decision;
 mod evidence;
+mod ledger;
 mod policy;
 mod schedule;
 mod screen;
@@ -23,14 +25,16 @@ mod swings;
 mod tests;
 mod window;
 
+pub use allocate::{Budget, Claim, Order, allocate};
 pub use autoscaler::{State, step};
 pub use checkpoint::{Checkpoint, Zero};
 pub use decision::{Basis, Forecast, Proposal, Pursuit, Reason, Step, Way, Working};
 pub use evidence::{Census, Evidence, Load};
-pub use policy::{Bounds, Fallback, Hold, Limits, Objective, Pin, Policy, Signal, TargetValue};
+pub use ledger::Ledger;
+pub use policy::{Bounds, Fallback, Hold, Limits, Objective, Pin, Policy, Pool, Signal, TargetValue};
 pub use schedule::Schedule;
 pub use settings::{Change, Direction, RatePolicy, Select, Settings};
-pub use snapshot::{Gap, Pod, Reading, Readings, Revision, Sample, Snapshot, Tail, Workload};
+pub use snapshot::{Gap, Partner, Pod, Reading, Readings, Revision, Sample, Snapshot, Tail, Workload};
 #[cfg(test)]
 pub use strategy::Use;
 pub use strategy::{Kind, Need};

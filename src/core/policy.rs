@@ -46,6 +46,16 @@ pub struct Objective {
     pub time_per_output_token: Option<Duration>,
     /// The share of requests that must be within it; below 1.
     pub share: f64,
+    pub pool: Pool,
+}
+
+/// The part of each request that a workload serves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pool {
+    #[default]
+    Whole,
+    Prefill,
+    Decode,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -129,9 +139,19 @@ impl TargetValue {
 impl Objective {
     pub const LONGEST: Duration = Duration::from_secs(3600);
 
-    /// The share of requests that may be late.
+    /// The share of requests that may be late. Two pools have half each.
     pub(super) fn budget(&self) -> f64 {
-        (1.0 - self.share).max(1e-6)
+        let pools = if self.pool == Pool::Whole { 1.0 } else { 2.0 };
+        (1.0 - self.share).max(1e-6) / pools
+    }
+
+    /// As it holds for one of two pools.
+    pub fn of(self, pool: Pool) -> Self {
+        Self {
+            pool,
+            time_per_output_token: self.time_per_output_token.filter(|_| pool != Pool::Prefill),
+            ..self
+        }
     }
 }
 

@@ -20,6 +20,24 @@ pub struct Snapshot {
     pub pods: Vec<Pod>,
     /// One for each of the policy's signals.
     pub readings: Vec<Readings>,
+    /// The other pool's last round, where prefill and decode run apart.
+    pub partner: Partner,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Partner {
+    /// Its demand is more than its pods can serve.
+    pub is_short: bool,
+    /// It is short, has long queues or cannot be seen, and so may hide demand from the other.
+    pub is_behind: bool,
+    /// Requests a second, served or not.
+    pub arrivals: f64,
+    /// The share of its recent first tokens that were late.
+    pub late_share: f64,
+}
+
+impl Partner {
+    pub const UNKNOWN: Self = Self { is_short: false, is_behind: true, arrivals: 0.0, late_share: 0.0 };
 }
 
 #[derive(Clone, Debug, Default)]

@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::look::{Look, look};
 use super::{list, neighbours};
-use crate::api::manifest::{self, Manifest};
+use crate::api::manifest::{self, BudgetManifest, Manifest};
 use crate::api::status::Status;
 use crate::api::{Config, Findings};
 use crate::cluster::read;
-use crate::core::Checkpoint;
+use crate::core::{Checkpoint, Pool};
 use crate::sources::Context;
 use crate::text::clip;
 
@@ -25,6 +25,8 @@ const UNPROVEN: [&str; 5] =
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     pub results: Vec<Checked>,
+    /// How many of the results are GPUBudgets.
+    pub budgets: usize,
     /// Documents of other kinds.
     pub skipped: usize,
     /// Why no metric was tried, if none was.
@@ -58,11 +60,20 @@ pub async fn check(
         let file = if path == Path::new("-") { "(stdin)".into() } else { path.display().to_string() };
         let mut findings = Findings::default();
         match manifest::load(&path) {
-            Ok(found) if found.autoscalers.is_empty() && found.skipped == 0 => {
+            Ok(found) if found.autoscalers.is_empty() && found.budgets.is_empty() && found.skipped == 0 => {
                 findings.warn("file", "is empty, so nothing was checked");
             }
             Ok(found) => {
                 outcome.skipped += found.skipped;
+                outcome.budgets += found.budgets.len();
+                for BudgetManifest { name, findings, .. } in found.budgets {
+                    outcome.results.push(Checked {
+                        file: file.clone(),
+                        name: Some(clip(&name, 253)),
+                        findings,
+                        live: None,
+                    });
+                }
                 // Separate files are often alternatives, so only the documents of one are held together.
                 let beside: Vec<_> =
                     found.autoscalers.iter().map(|one| one.document.clone()).chain(found.rivals).collect();
@@ -117,7 +128,9 @@ async fn one(
         let beside = beside
             .iter()
             .filter(|other| other["metadata"]["namespace"].as_str().unwrap_or(default) == namespace);
-        neighbours::note_rivals(&name, &config.target, beside.chain(&applied), &mut findings);
+        config.pools().for_each(|pool| {
+            neighbours::note_rivals(&name, &pool.target, beside.clone().chain(&applied), &mut findings)
+        });
     }
     let mut live = None;
     if let Some((context, config)) = context.zip(config) {
@@ -127,6 +140,12 @@ async fn one(
             Ok(look) => {
                 note_what_was_seen(&look, &config, &mut findings);
                 live = Some(look);
+            }
+        }
+        if let Some(prefill) = &config.prefill {
+            match look(context, namespace, prefill, Checkpoint::default()).await {
+                Err(trouble) => findings.warn("spec.prefill", format!("no metric was tried: {trouble}")),
+                Ok(look) => note_what_was_seen(&look, prefill, &mut findings),
             }
         }
     }
@@ -146,8 +165,9 @@ fn note_what_was_seen(look: &Look, config: &Config, findings: &mut Findings) {
     }
     for (index, source) in look.sources.iter().enumerate() {
         let Some(why) = &source.failure else { continue };
-        let field =
-            config.objective.map_or(format!("spec.metricsSources[{index}]"), |_| "spec.objective".into());
+        let field = config.objective.map_or(format!("spec.metricsSources[{index}]"), |objective| {
+            if objective.pool == Pool::Prefill { "spec.prefill" } else { "spec.objective" }.into()
+        });
         let message = format!("{}: {}", why.reason, why.message);
         if UNPROVEN.contains(&why.reason) {
             findings.warn(field, message)

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::list;
 use super::look::{SourceLook, look};
-use crate::api::status::{Advice, Decision, Gpus, Status, history::Change};
+use crate::api::status::{Advice, Decision, Gpus, Membership, PrefillStatus, Rule, Status, history::Change};
 use crate::api::{Config, Metadata, Problem};
 use crate::core::Hold;
 use crate::sources::Context;
@@ -37,6 +37,8 @@ pub struct Explanation {
     pub to_move: Vec<String>,
     pub conditions: Vec<Condition>,
     pub gpus: Option<Gpus>,
+    pub budget: Option<Membership>,
+    pub prefill: Option<PrefillStatus>,
     /// The one whose window is open.
     pub schedule: Option<String>,
     /// Those of the span that was asked for, if one was.
@@ -72,6 +74,8 @@ async fn explain(
     });
     let mut out = Explanation {
         gpus: status.gpus,
+        budget: status.budget.clone(),
+        prefill: status.prefill.clone(),
         schedule: config.as_ref().and_then(|config| Some(config.limits.at(now).schedule?.to_string())),
         changes,
         name: metadata.name.unwrap_or_default(),
@@ -145,7 +149,9 @@ fn to_move(config: &Config, decision: &Decision, age: u32) -> Vec<String> {
         None => "(not known yet)".to_owned(),
     });
 
-    let up = if decision.desired >= bounds.max {
+    let up = if decision.last_step().is_some_and(|step| step.rule == Rule::Budget) {
+        "its GPUBudget must have GPUs to spare, or give it a higher priority".to_owned()
+    } else if decision.desired >= bounds.max {
         format!("raise maxReplicas, which is {}{of_schedule}", bounds.max)
     } else if let Some(total) = &total {
         format!("the total must pass {} {total}", decision.desired)

@@ -71,7 +71,9 @@ pub fn note_rivals<'a>(
         let message = if kind == "PodAutoscaler" {
             let config = Config::parse(&Metadata::of_json(&other["metadata"]), &other["spec"]).0;
             let is_rival = own_name != name
-                && config.is_some_and(|config| config.target.replicas() == target.replicas());
+                && config.is_some_and(|config| {
+                    config.pools().any(|pool| pool.target.replicas() == target.replicas())
+                });
             is_rival.then(|| format!("PodAutoscaler {own_name} also scales {target}, and only the older would act; delete one, or give this one its name"))
         } else {
             let is_rival = reference["name"] == *target.name

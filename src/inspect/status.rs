@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
+use kube::api::ListParams;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::list;
+use crate::api::budget::{BudgetStatus, GpuBudget};
 use crate::api::status::{Decision, Gpus, Status};
-use crate::cluster::Api;
+use crate::cluster::{Api, read};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,6 +19,7 @@ pub struct Line {
     pub strategy: String,
     pub replicas: Option<i32>,
     pub desired: Option<i32>,
+    pub prefill_replicas: Option<i32>,
     pub gpus: Option<Gpus>,
     /// Each source's load per replica over its target.
     pub load: Option<String>,
@@ -47,6 +50,16 @@ pub struct Totals {
 pub struct Overview {
     pub items: Vec<Line>,
     pub totals: Totals,
+    /// With their members in the namespace, if one was asked for. None where the caller may not list them.
+    pub budgets: Vec<BudgetLine>,
+}
+
+#[derive(Serialize)]
+pub struct BudgetLine {
+    pub name: String,
+    pub gpus: i64,
+    #[serde(flatten)]
+    pub status: BudgetStatus,
 }
 
 /// Most of a resource is its spec and its managed fields, which are skipped unparsed.
@@ -81,7 +94,22 @@ pub async fn overview(api: &Api, namespace: Option<&str>) -> Result<Overview> {
         gpus_held: sum(|line| line.gpus.map_or(0, |gpus| gpus.held.into())),
         gpus_ordered: sum(|line| line.gpus.map_or(0, |gpus| gpus.ordered.into())),
     };
-    Ok(Overview { items, totals })
+    Ok(Overview { items, totals, budgets: budgets(api, namespace).await })
+}
+
+async fn budgets(api: &Api, namespace: Option<&str>) -> Vec<BudgetLine> {
+    let (all, params) = (kube::Api::<GpuBudget>::all(api.client.clone()), ListParams::default());
+    let line = |budget: GpuBudget| {
+        let mut status = budget.status.unwrap_or_default();
+        status.members.retain(|member| namespace.is_none_or(|namespace| namespace == member.namespace));
+        let is_relevant = namespace.is_none() || !status.members.is_empty();
+        is_relevant.then(|| BudgetLine {
+            name: budget.metadata.name.unwrap_or_default(),
+            gpus: budget.spec.gpus,
+            status,
+        })
+    };
+    read(|| all.list(&params)).await.into_iter().flatten().filter_map(line).collect()
 }
 
 fn line(Stored { metadata, spec, status }: Stored) -> Line {
@@ -101,6 +129,7 @@ fn line(Stored { metadata, spec, status }: Stored) -> Line {
         strategy: spec.scaling_strategy,
         replicas: status.actual_scale,
         desired: status.desired_scale,
+        prefill_replicas: status.prefill.as_ref().and_then(|prefill| prefill.actual_scale),
         gpus: status.gpus,
         held_by,
         is_ready: ready.is_some_and(|ready| ready.status == "True"),

@@ -12,7 +12,7 @@ use super::pod::Latency;
 use super::replay::Scaler;
 use crate::api::status::Plan;
 use crate::core::{
-    self, Kind, Limits, Objective, Policy, Proposal, Settings, Signal, Snapshot, State, Swings, step,
+    self, Claim, Kind, Limits, Objective, Policy, Proposal, Settings, Signal, Snapshot, State, Swings, step,
 };
 use crate::metrics::Statistic;
 use crate::text::{duration, number};
@@ -133,6 +133,16 @@ impl<'a> Autoscaler<'a> {
             swings: Swings::default(),
             oscillation: None,
         }
+    }
+
+    /// What the last round asks of a budget, in replicas.
+    pub fn claim(&self) -> Option<Claim> {
+        Some(self.last.as_ref()?.claim(&self.policy))
+    }
+
+    /// Cuts the last round's answer down to what a budget allows.
+    pub fn limit(&mut self, replicas: u32) {
+        self.last.iter_mut().for_each(|proposal| self.state.limit(proposal, replicas));
     }
 
     /// What a strategy with an objective last worked out.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Replies;
 use crate::api::TargetRef;
 use crate::cluster::{Member, Members, Scale};
-use crate::core::{Pod, Snapshot, Workload};
+use crate::core::{Partner, Pod, Snapshot, Workload};
 
 pub struct Survey {
     pub members: Members,
@@ -32,6 +32,7 @@ impl Survey {
             date: Timestamp::now(),
             interval,
             epoch: 0,
+            partner: Partner::default(),
             workload: Workload {
                 id: id.into(),
                 replicas: scale.replicas,

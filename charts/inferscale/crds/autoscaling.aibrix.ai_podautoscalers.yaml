@@ -516,6 +516,68 @@ spec:
                     - Auto
                     type: string
                 type: object
+              prefill:
+                description: >-
+                  Makes scaleTargetRef the decode pool, and scales this one beside it. It needs
+                  SLO.
+                properties:
+                  maxReplicas:
+                    description: Its most replicas.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  minReplicas:
+                    description: Its fewest replicas. Defaults to 1.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  scaleTargetRef:
+                    description: >-
+                      The workload that reads prompts. Defaults to the main target, for another role
+                      of a StormService.
+                    properties:
+                      apiVersion:
+                        description: The workload's group and version. Defaults to apps/v1.
+                        type: string
+                      fieldPath:
+                        description: Accepted and ignored.
+                        type: string
+                      kind:
+                        description: The workload's kind, such as Deployment.
+                        type: string
+                      name:
+                        description: The workload's name.
+                        type: string
+                      namespace:
+                        description: If given, it must be this resource's own namespace.
+                        type: string
+                      resourceVersion:
+                        description: Accepted and ignored.
+                        type: string
+                      uid:
+                        description: Accepted and ignored.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  subTargetSelector:
+                    description: Picks its role of a StormService.
+                    properties:
+                      roleName:
+                        description: >-
+                          The role whose pods are read and, unless storm-service-mode is replica, whose
+                          replicas are set.
+                        type: string
+                    type: object
+                required:
+                - maxReplicas
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .minReplicas
+                  message: minReplicas must not be above maxReplicas
+                  rule: "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas"
               removeIdlestFirst:
                 description: Before shrinking a Deployment, mark the least busy pods to go first.
                 type: boolean
@@ -643,6 +705,9 @@ spec:
             - fieldPath: .subTargetSelector
               message: subTargetSelector is only for a StormService; remove it
               rule: "!has(self.subTargetSelector) || self.scaleTargetRef.kind == 'StormService'"
+            - fieldPath: .prefill
+              message: prefill needs scalingStrategy SLO
+              rule: "!has(self.prefill) || self.scalingStrategy == 'SLO'"
           status:
             description: What the autoscaler sees and does.
             properties:
@@ -650,6 +715,33 @@ spec:
                 description: The replicas that the workload has been told to run.
                 format: int32
                 type: integer
+              budget:
+                description: Its part of the GPUBudget that it is in.
+                properties:
+                  asked:
+                    default: 0
+                    description: The GPUs that the load asks for.
+                    format: int64
+                    type: integer
+                  costPerHour:
+                    description: The held GPUs at pricePerHour.
+                    type: string
+                  granted:
+                    default: 0
+                    description: Those that the budget allows.
+                    format: int64
+                    type: integer
+                  held:
+                    default: 0
+                    description: Those of the replicas that are ordered, and of pods that have yet to go.
+                    format: int64
+                    type: integer
+                  name:
+                    description: The GPUBudget's.
+                    type: string
+                required:
+                - name
+                type: object
               changes:
                 description: >-
                   Up to 40 changes of the replicas in the last week, oldest first. The smallest
@@ -660,6 +752,9 @@ spec:
                       description: The replicas before.
                       format: int32
                       type: integer
+                    prefill:
+                      description: Whether it was the prefill pool that changed.
+                      type: boolean
                     reason:
                       description: The arithmetic of its last step.
                       type: string
@@ -1066,7 +1161,7 @@ spec:
                 format: int32
                 type: integer
               gpus:
-                description: The workload's accelerators.
+                description: The workload's accelerators, with those of its prefill pool.
                 properties:
                   held:
                     description: By its pods, terminating ones included, and not those that find no node.
@@ -1099,6 +1194,335 @@ spec:
                 description: AIBrix's forecast. It is accepted, and cleared.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              prefill:
+                description: The prefill pool, where the spec has one.
+                properties:
+                  actualScale:
+                    description: The replicas that it has been told to run.
+                    format: int32
+                    type: integer
+                  decision:
+                    description: The arithmetic of its last recorded decision.
+                    properties:
+                      current:
+                        description: The replicas before the decision.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      desired:
+                        description: The replicas that the decision asks for.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      plan:
+                        description: The arithmetic of the SLO strategy, which has no sources.
+                        properties:
+                          lateWithoutQueueing:
+                            description: >-
+                              The share of requests that miss the objective without having queued. It is
+                              present only when that is more than the objective allows, so that no number of
+                              replicas could meet it.
+                            format: double
+                            type: number
+                          learnt:
+                            description: What the strategy knows of this workload.
+                            properties:
+                              costs:
+                                description: >-
+                                  What tokens cost a replica that runs full batches; absent for the first minute
+                                  of traffic.
+                                properties:
+                                  secondsPerGeneratedToken:
+                                    description: The replica's time for one generated token.
+                                    format: double
+                                    type: number
+                                  secondsPerPromptToken:
+                                    description: The replica's time for one token of a prompt.
+                                    format: double
+                                    type: number
+                                required:
+                                - secondsPerGeneratedToken
+                                - secondsPerPromptToken
+                                type: object
+                              margin:
+                                description: The replicas to keep for bursts, on top of the expected demand.
+                                format: double
+                                type: number
+                              observedSeconds:
+                                description: How much traffic all this rests on.
+                                format: double
+                                type: number
+                              peaks:
+                                description: >-
+                                  What peaks that recur asked for, in a status that release 0.1.0 wrote. The
+                                  margin covers them.
+                                properties:
+                                  floor:
+                                    description: The least that expected demand and margin add up to.
+                                    properties:
+                                      replicas:
+                                        description: The replicas on top of that.
+                                        format: double
+                                        type: number
+                                      share:
+                                        description: How much of the expected demand the floor follows, from 0 to 1.
+                                        format: double
+                                        type: number
+                                    required:
+                                    - replicas
+                                    - share
+                                    type: object
+                                  observedSeconds:
+                                    description: "`observedSeconds` when that was worked out."
+                                    format: double
+                                    type: number
+                                required:
+                                - floor
+                                - observedSeconds
+                                type: object
+                              startupSeconds:
+                                description: From a pod's creation to its being ready; absent until a pod has shown it.
+                                format: double
+                                type: number
+                              utilization:
+                                description: How full a replica may run and still meet the objective, from 0 to 1.
+                                format: double
+                                type: number
+                            required:
+                            - margin
+                            - observedSeconds
+                            - utilization
+                            type: object
+                          pods:
+                            description: How the pods that are past their start replied.
+                            properties:
+                              answered:
+                                description: Pods that gave a value.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              silent:
+                                description: Pods that have served, and gave no value.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              warming:
+                                description: "Ready pods with no value yet: the first sample of a counter, or a server that is still loading."
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - answered
+                            - silent
+                            - warming
+                            type: object
+                          sizing:
+                            description: >-
+                              The sum behind `wanted`; absent until the costs are learnt, or when no pod
+                              answered.
+                            properties:
+                              backlog:
+                                description: The replicas that it takes to clear the queues.
+                                format: double
+                                type: number
+                              demand:
+                                description: The work that arrived in the last minute or so, in fully busy replicas.
+                                format: double
+                                type: number
+                              expected:
+                                description: The demand expected one start-up time from now.
+                                format: double
+                                type: number
+                              requestsPerSecondPerReplica:
+                                description: What one replica can serve of the present mix of requests.
+                                format: double
+                                type: number
+                              total:
+                                description: (expected + margin) / utilization + backlog.
+                                format: double
+                                type: number
+                            required:
+                            - backlog
+                            - demand
+                            - expected
+                            - total
+                            type: object
+                          steps:
+                            description: The strategy's rules that changed that number, in order.
+                            items:
+                              properties:
+                                by:
+                                  description: The rule and its figures, in words.
+                                  type: string
+                                replicas:
+                                  description: The replicas after it.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                rule:
+                                  description: The rule that applied.
+                                  type: string
+                                secondsLeft:
+                                  description: For how long after the decision the rule goes on holding, if nothing changes.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - by
+                              - replicas
+                              - rule
+                              type: object
+                            type: array
+                          wanted:
+                            description: The replicas that the load asks for.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          withinObjective:
+                            description: The share of the last minute's requests that met the objective.
+                            format: double
+                            type: number
+                        required:
+                        - learnt
+                        - pods
+                        - steps
+                        - wanted
+                        type: object
+                      sources:
+                        description: What each source advised, in the order of the spec.
+                        items:
+                          properties:
+                            metric:
+                              description: The metric, as the spec names it.
+                              type: string
+                            pods:
+                              description: How the pods that are past their start replied; absent for a fleet total.
+                              properties:
+                                answered:
+                                  description: Pods that gave a value.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                silent:
+                                  description: Pods that have served, and gave no value.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                warming:
+                                  description: "Ready pods with no value yet: the first sample of a counter, or a server that is still loading."
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - answered
+                              - silent
+                              - warming
+                              type: object
+                            readyReplicas:
+                              description: Under targetType Value, the ready replicas that the value was multiplied by.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            target:
+                              description: What one replica should carry.
+                              format: double
+                              type: number
+                            working:
+                              description: The arithmetic; absent when the source had no value.
+                              properties:
+                                mean:
+                                  description: The mean of the fleet total over the window.
+                                  format: double
+                                  type: number
+                                measured:
+                                  description: The sum of the values read in this round.
+                                  format: double
+                                  type: number
+                                steps:
+                                  description: The strategy's rules that changed that number, in order.
+                                  items:
+                                    properties:
+                                      by:
+                                        description: The rule and its figures, in words.
+                                        type: string
+                                      replicas:
+                                        description: The replicas after it.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      rule:
+                                        description: The rule that applied.
+                                        type: string
+                                      secondsLeft:
+                                        description: For how long after the decision the rule goes on holding, if nothing changes.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - by
+                                    - replicas
+                                    - rule
+                                    type: object
+                                  type: array
+                                total:
+                                  description: The fleet total of this round, with pods that gave no value filled in.
+                                  format: double
+                                  type: number
+                                wanted:
+                                  description: The mean divided by the target, rounded up.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                windowSeconds:
+                                  description: The length of that window.
+                                  format: double
+                                  type: number
+                              required:
+                              - mean
+                              - measured
+                              - steps
+                              - total
+                              - wanted
+                              - windowSeconds
+                              type: object
+                          required:
+                          - metric
+                          - target
+                          type: object
+                        type: array
+                      steps:
+                        description: The rules that then changed the largest advice, in order.
+                        items:
+                          properties:
+                            by:
+                              description: The rule and its figures, in words.
+                              type: string
+                            replicas:
+                              description: The replicas after it.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            rule:
+                              description: The rule that applied.
+                              type: string
+                            secondsLeft:
+                              description: For how long after the decision the rule goes on holding, if nothing changes.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - by
+                          - replicas
+                          - rule
+                          type: object
+                        type: array
+                    required:
+                    - current
+                    - desired
+                    - sources
+                    - steps
+                    type: object
+                type: object
               scalingHistory:
                 description: The last five changes of the replicas, oldest first.
                 items:

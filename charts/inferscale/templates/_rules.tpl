@@ -30,6 +30,13 @@
 {{- end }}
 {{- end -}}
 
+{{- define "inferscale.budgetRules" -}}
+- {apiGroups: [autoscaling.inferscale.dev], resources: [gpubudgets], verbs: [list, watch]}
+{{- if not .Values.shadow }}
+- {apiGroups: [autoscaling.inferscale.dev], resources: [gpubudgets/status], verbs: [patch]}
+{{- end }}
+{{- end -}}
+
 {{- define "inferscale.leaseRules" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "inferscale.name" . }}], verbs: [get, update]}

@@ -17,6 +17,9 @@ metadata:
 {{- range .Values.namespaces | default (list "") }}
 {{- include "inferscale.grant" (list $ $name . (include "inferscale.rules" $)) }}
 {{- end }}
+{{- if or (not .Values.namespaces) .Values.rbac.gpuBudgets }}
+{{- include "inferscale.grant" (list . (printf "%s:budgets" $name) "" (include "inferscale.budgetRules" .)) }}
+{{- end }}
 {{- if not .Values.shadow }}
 {{- include "inferscale.grant" (list . (printf "%s:lease" $name) .Release.Namespace (include "inferscale.leaseRules" .)) }}
 {{- end }}

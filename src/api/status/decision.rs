@@ -101,6 +101,8 @@ pub enum Rule {
     BelowActivation,
     Fallback,
     Paused,
+    OtherPoolBehind,
+    Budget,
     /// A rule of a newer release, read from a status.
     #[serde(other)]
     Other,
@@ -187,6 +189,10 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
             (Rule::BelowActivation, format!("the activationValue of {}", signal(place)))
         }
         Reason::Fallback => (Rule::Fallback, "the fallback, while every source is blind".into()),
+        Reason::OtherPoolBehind => {
+            (Rule::OtherPoolBehind, "the other pool, which is behind and may hide demand".into())
+        }
+        Reason::Budget => (Rule::Budget, "the GPU budget".into()),
         Reason::Held(hold) => (Rule::Paused, hold.to_string()),
         Reason::FirstSamples => (Rule::JustStarted, "the first samples, while no queue is long".into()),
     }

@@ -28,12 +28,21 @@ pub struct Change {
     pub to: i32,
     /// The arithmetic of its last step.
     pub reason: Arc<str>,
+    /// Whether it was the prefill pool that changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prefill: bool,
 }
 
 impl From<&ScalingEvent> for Change {
     fn from(event: &ScalingEvent) -> Self {
         let reason = clip(&event.reason, REASON_LENGTH).into();
-        Self { time: event.timestamp.clone(), from: event.previous_scale, to: event.new_scale, reason }
+        Self {
+            time: event.timestamp.clone(),
+            from: event.previous_scale,
+            to: event.new_scale,
+            reason,
+            prefill: false,
+        }
     }
 }
 
@@ -41,9 +50,11 @@ impl From<&ScalingEvent> for Change {
 pub fn record(history: &mut Vec<Change>, mut change: Change) {
     let now = change.time.0;
     let (age, rises) = (|old: &Change| now.duration_since(old.time.0), |one: &Change| one.to > one.from);
-    if let Some(first) =
-        history.pop_if(|last| last.to == change.from && rises(last) == rises(&change) && age(last) < RUN)
-    {
+    if let Some(first) = history.pop_if(|last| {
+        (last.to, last.prefill) == (change.from, change.prefill)
+            && rises(last) == rises(&change)
+            && age(last) < RUN
+    }) {
         (change.time, change.from) = (first.time, first.from);
     }
     history.retain(|old| age(old) <= KEPT_FOR);
@@ -66,7 +77,7 @@ mod tests {
         let mut history = Vec::new();
         for (minute, from, to) in changes {
             let time = Time(jiff::Timestamp::from_second(minute * 60).unwrap());
-            record(&mut history, Change { time, from, to, reason: "".into() });
+            record(&mut history, Change { time, from, to, reason: "".into(), prefill: false });
         }
         history.iter().map(|one| (one.time.0.as_second() / 60, one.from, one.to)).collect()
     }

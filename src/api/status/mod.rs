@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::decision::{Advice, Decision, PodTally, Rule, Step};
 pub use self::plan::Plan;
+use super::budget::Share;
 use crate::core::Bounds;
 
 /// AIBrix's CRD refuses a longer history.
@@ -49,9 +50,15 @@ pub struct Status {
     /// When that decision was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decision_time: Option<Time>,
-    /// The workload's accelerators.
+    /// The workload's accelerators, with those of its prefill pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpus: Option<Gpus>,
+    /// Its part of the GPUBudget that it is in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Membership>,
+    /// The prefill pool, where the spec has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefill: Option<PrefillStatus>,
     /// Up to 40 changes of the replicas in the last week, oldest first. The smallest go first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<history::Change>,
@@ -104,6 +111,25 @@ pub struct Gpus {
     pub ordered: u32,
     /// For one replica, all pods of a group counted.
     pub per_replica: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Membership {
+    /// The GPUBudget's.
+    pub name: String,
+    #[serde(flatten)]
+    pub share: Share,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PrefillStatus {
+    /// The replicas that it has been told to run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actual_scale: Option<i32>,
+    /// The arithmetic of its last recorded decision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
 }
 
 fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {

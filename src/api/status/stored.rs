@@ -51,6 +51,7 @@ impl Status {
         let plan = self.decision.as_ref().and_then(|decision| decision.plan.as_ref());
         Checkpoint {
             target: None,
+            prefill: None,
             zero: (about_to || went).then(Zero::default),
             percent: percent.map(|(advice, _)| advice.metric.clone()).collect(),
             learnt: plan.map(|plan| serde_json::json!(plan.learnt)).unwrap_or_default(),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Basis, Load, Objective, Policy, Settings, Snapshot, Working};
+use super::{Basis, Load, Objective, Policy, Pool, Settings, Snapshot, Working};
 
 pub trait Strategy: Send + Sync {
     /// Turns this round's loads into a size. Cooldowns, rate policies and bounds come after it.
@@ -62,6 +62,10 @@ pub struct Need {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     Required,
+    /// Required of all but a prefill pool.
+    Decoding,
+    /// Read of a prefill pool alone, which may record no first tokens to count its requests by.
+    Prefilling,
     /// An engine that lacks it counts as having none.
     IfPresent,
     /// The same, of a histogram whose observations are only counted.
@@ -72,14 +76,16 @@ pub enum Use {
 }
 
 impl Need {
-    pub fn is_optional(&self) -> bool {
+    pub fn is_optional(&self, objective: &Objective) -> bool {
         matches!(self.purpose, Use::IfPresent | Use::CountIfPresent)
+            || (objective.pool == Pool::Prefill && matches!(self.purpose, Use::Decoding | Use::FirstToken))
     }
 
     /// Nothing if the objective has no use for it; else the limit, if any, that it is held against.
     pub fn under(&self, objective: &Objective) -> Option<Option<Duration>> {
         match self.purpose {
-            Use::Required | Use::IfPresent => Some(None),
+            Use::Required | Use::Decoding | Use::IfPresent => Some(None),
+            Use::Prefilling => (objective.pool == Pool::Prefill).then_some(None),
             Use::CountIfPresent => Some(Some(Objective::LONGEST)),
             Use::FirstToken => Some(objective.time_to_first_token.or(Some(Objective::LONGEST))),
             Use::OutputToken => objective.time_per_output_token.map(Some),

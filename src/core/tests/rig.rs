@@ -48,6 +48,7 @@ impl Rig {
                 time_to_first_token: Some(Duration::from_secs(2)),
                 time_per_output_token: None,
                 share: 0.95,
+                pool: Pool::Whole,
             });
         } else {
             policy.signals.push(Signal::new("load", TARGET));
@@ -96,6 +97,7 @@ impl Rig {
             },
             pods: world.pods.iter().enumerate().map(pod).collect(),
             readings: self.readings(now),
+            partner: Partner::default(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::core::Use;
+use crate::core::Use;
 
 fn read_as(engine: &str, name: &str, statistic: Statistic, pages: &[&str]) -> Result<f64, Absence> {
     read_all(&table(), &Query { statistic, ..Query::named(name) }, Some(engine), pages)
@@ -9,8 +10,13 @@ fn read_as(engine: &str, name: &str, statistic: Statistic, pages: &[&str]) -> Re
 
 fn has_every_need_of_an_objective(page: &[u8]) {
     let page = Page::parse(page, &Wanted::everything()).unwrap();
-    let kinds =
-        crate::core::Kind::for_objectives().needs.iter().filter(|need| !need.is_optional()).map(|need| {
+    let kinds = crate::core::Kind::for_objectives()
+        .needs
+        .iter()
+        .filter(|need| {
+            matches!(need.purpose, Use::Required | Use::Decoding | Use::FirstToken | Use::OutputToken)
+        })
+        .map(|need| {
             let lookup = Lookup::new(&table(), &Query { implied: true, ..Query::named(need.name) }, None);
             matches!(
                 lookup.figures(lookup.resolve(&page).expect(need.name), &page).unwrap(),

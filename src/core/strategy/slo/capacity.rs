@@ -117,7 +117,7 @@ impl Capacity {
         let full = [before, after].iter().all(|s| s.waiting > 0.0 && s.running == span.largest_batch);
         if !full || after.running == 0.0 {
             span.rounds_at_limit = 0;
-        } else if interval.first_tokens.count > 0.0 {
+        } else if interval.requests > 0.0 {
             span.rounds_at_limit += 1;
             if span.rounds_at_limit >= ROUNDS_AT_LIMIT {
                 self.batch_limit = Some(after.running);

@@ -103,12 +103,20 @@ impl Compliance {
         PRICE / left / objective.budget()
     }
 
-    /// Ends a round of `seconds`.
-    pub fn settle(&mut self, seconds: f64, objective: &Objective) {
+    pub fn late_first_tokens(&self) -> f64 {
+        Both([self.recent.0[0], Timed::default()]).late_share()
+    }
+
+    /// Ends a round of `seconds`. While it `is_excused`, late requests are another pool's doing.
+    pub fn settle(&mut self, seconds: f64, objective: &Objective, is_excused: bool) {
         // Lateness inside a bucket is estimated from many requests at once, so the account is paid from
         // the recent ones as they fade, not round by round.
         let paid = self.recent.0[0].count * -(-seconds / RECENT_SECONDS).exp_m1();
-        let late = if self.unattainable(objective).is_some() { 0.0 } else { paid * self.recent.late_share() };
+        let late = if is_excused || self.unattainable(objective).is_some() {
+            0.0
+        } else {
+            paid * self.recent.late_share()
+        };
         let (account, kept) = (self.account, (-seconds / ACCOUNT_SECONDS).exp());
         let requests = account.requests * kept + paid;
         // An outage is not repaid for weeks: the debt stops at twice the allowance.

@@ -4,23 +4,24 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::core::strategy::{Need, Round, Use};
-use crate::core::{Census, Evidence, Load, Sample};
+use crate::core::{Census, Evidence, Load, Pool, Sample};
 
 const fn need(name: &'static str, usual: f64, purpose: Use) -> Need {
     Need { name, usual, purpose }
 }
 
-pub const NEEDS: [Need; 10] = [
+pub const NEEDS: [Need; 11] = [
     need("num_requests_running", 32.0, Use::Required),
     need("num_requests_waiting", 8.0, Use::Required),
     need("prompt_tokens_total", 25_000.0, Use::Required),
-    need("generation_tokens_total", 5000.0, Use::Required),
+    need("generation_tokens_total", 5000.0, Use::Decoding),
     need("time_to_first_token_seconds", 50.0, Use::FirstToken),
     need("kv_cache_usage_perc", 0.5, Use::Required),
     need("requests_refused_total", 8.0, Use::IfPresent),
     need("prompt_tokens_cached_total", 25_000.0, Use::IfPresent),
     need("iteration_tokens_total", 200.0, Use::CountIfPresent),
     need("output_token_seconds", 5000.0, Use::OutputToken),
+    need("request_success_total", 50.0, Use::Prefilling),
 ];
 
 /// A pod that missed a scrape is still compared; an older sample says little about now.
@@ -68,6 +69,11 @@ impl Timed {
         self.position = if other.count > 0.0 { other.position } else { self.position };
     }
 
+    /// Of requests that were timed elsewhere.
+    pub fn with_share(count: f64, late_share: f64) -> Self {
+        Self { count, maybe_late: count * late_share, surely_late: count * late_share, position: 0.0 }
+    }
+
     pub fn add_late(&mut self, count: f64) {
         self.add(&Self { count, maybe_late: count, surely_late: count, position: self.position });
     }
@@ -88,6 +94,7 @@ pub struct Interval {
     /// Those that were computed. Two counters that move at different moments can leave it below zero.
     pub prompt_tokens: f64,
     pub generated_tokens: f64,
+    pub requests: f64,
     pub refused: f64,
     /// Zero if the engine does not count them.
     pub steps: f64,
@@ -97,6 +104,21 @@ pub struct Interval {
 }
 
 impl Interval {
+    /// Without the work that the other pool did.
+    fn of(self, pool: Pool, finished: f64) -> Self {
+        // SGLang keeps the prompts that it is reading in a queue, and counts none as running.
+        let at_work =
+            |gauges: Gauges| Gauges { running: gauges.running.max(gauges.waiting.min(1.0)), ..gauges };
+        match pool {
+            Pool::Whole => self,
+            Pool::Decode => Self { prompt_tokens: 0.0, ..self },
+            Pool::Prefill => {
+                let (before, after) = (at_work(self.before), at_work(self.after));
+                Self { before, after, generated_tokens: 0.0, steps: 0.0, requests: finished, ..self }
+            }
+        }
+    }
+
     /// The mean of a gauge at the two ends.
     pub fn mean(&self, gauge: impl Fn(&Gauges) -> f64) -> f64 {
         gauge(&self.before).midpoint(gauge(&self.after))
@@ -114,6 +136,8 @@ pub struct Activity {
     pub requests: f64,
     pub queue_growth: f64,
     pub refusals: f64,
+    /// Requests a second at a prefill pool that is holding some of them back from this one.
+    pub upstream_arrivals: Option<f64>,
     pub running: f64,
     /// Pods that did anything.
     pub busy: u32,
@@ -127,7 +151,7 @@ impl Activity {
         self.pods.answered += 1;
         self.prompt_tokens += interval.prompt_tokens / seconds;
         self.generated_tokens += interval.generated_tokens / seconds;
-        self.requests += interval.first_tokens.count / seconds;
+        self.requests += interval.requests / seconds;
         let queue_seconds = after.waiting_at.saturating_sub(before.waiting_at).as_secs_f64();
         self.queue_growth += (after.waiting - before.waiting) / queue_seconds.max(*seconds);
         self.refusals += interval.refused / seconds;
@@ -150,6 +174,7 @@ impl<N: Default> Pods<N> {
         let now = round.snapshot.now;
         let seconds = self.last_round.replace(now).map_or(0.0, |last| (now - last).as_secs_f64());
         let mut activity = Activity { seconds, ..Activity::default() };
+        let pool = round.policy.objective.map(|objective| objective.pool).unwrap_or_default();
         let find = |need: &Need| round.policy.signals.iter().position(|signal| signal.name == need.name);
         let loads = NEEDS.each_ref().map(|need| find(need).and_then(|place| round.loads.get(place)));
         for (index, pod) in round.snapshot.pods.iter().enumerate() {
@@ -157,7 +182,7 @@ impl<N: Default> Pods<N> {
                 Some(Evidence::Counted(sample)) => Ok(*sample),
                 other => Err(other.copied().unwrap_or(Evidence::Unproven)),
             };
-            match self.interval(pod.id, loads.map(sample)) {
+            match self.interval(pod.id, pool, loads.map(sample)) {
                 Ok((interval, note)) => {
                     each(&interval, note);
                     activity.add(&interval);
@@ -173,12 +198,25 @@ impl<N: Default> Pods<N> {
     fn interval(
         &mut self,
         pod: u64,
+        pool: Pool,
         samples: [Result<Sample, Evidence>; NEEDS.len()],
     ) -> Result<(Interval, &mut N), Evidence> {
         let at = samples.iter().flatten().map(|sample| sample.at).max().unwrap_or_default();
-        let [running, waiting, prompt, generated, first_tokens, cache, refused, cached, steps, paces] =
-            samples;
-        let [refused, cached, steps, paces] = [refused, cached, steps, paces].map(Result::unwrap_or_default);
+        let [
+            running,
+            waiting,
+            prompt,
+            generated,
+            first_tokens,
+            cache,
+            refused,
+            cached,
+            steps,
+            paces,
+            finished,
+        ] = samples;
+        let [refused, cached, steps, paces, finished] =
+            [refused, cached, steps, paces, finished].map(Result::unwrap_or_default);
         let (running, waiting) = (running?.value, waiting?);
         let after =
             Gauges { at, waiting_at: waiting.at, running, waiting: waiting.value, cache_usage: cache?.value };
@@ -191,12 +229,17 @@ impl<N: Default> Pods<N> {
             after,
             prompt_tokens: (prompt?.value - cached.value) * seconds,
             generated_tokens: generated?.value * seconds,
+            requests: first_tokens?.value * seconds,
             refused: refused.value * seconds,
             steps: steps.value * seconds,
             first_tokens: Timed::over(seconds, first_tokens?),
             paces: Timed::over(seconds, paces),
         };
-        if seconds > 0.0 { Ok((interval, note)) } else { Err(Evidence::Unproven) }
+        if seconds > 0.0 {
+            Ok((interval.of(pool, finished.value * seconds), note))
+        } else {
+            Err(Evidence::Unproven)
+        }
     }
 }
 

@@ -21,10 +21,10 @@ use serde_json::Value;
 use self::capacity::{Capacity, Costs, Span};
 use self::compliance::{Account, Compliance};
 use self::forecast::{Forecaster, Moment};
-use self::intervals::{Activity, NEEDS, Pods};
+use self::intervals::{Activity, Interval, NEEDS, Pods, Timed};
 use super::{Recipe, Round, Strategy};
 use crate::core::decision::Trail;
-use crate::core::{Basis, Forecast, Objective, Pursuit, Reason, ceil};
+use crate::core::{Basis, Forecast, Objective, Partner, Pool, Pursuit, Reason, ceil};
 
 pub const RECIPE: Recipe = Recipe {
     name: "SLO",
@@ -68,6 +68,8 @@ struct Slo {
     mix: [f64; 3],
     /// The recent mean of the pods with a standing queue.
     saturated: f64,
+    /// Whether the last demand was more than the pods could serve.
+    is_short: bool,
     observed_seconds: f64,
 }
 
@@ -109,7 +111,12 @@ impl Slo {
         let (current, snapshot) = (round.replicas, round.snapshot);
         let startup = snapshot.workload.startup.map(|startup| startup.as_secs_f64());
         self.startup_seconds = startup.or(self.startup_seconds);
-        let seen = self.observe(round, objective);
+        // A pool that could keep up has queues when the other is short, and they say nothing of its own size.
+        let is_excused = snapshot.partner.is_short && !self.is_short;
+        let mut seen = self.observe(round, objective, is_excused);
+        let hidden =
+            Some(snapshot.partner).filter(|prefill| objective.pool == Pool::Decode && prefill.is_behind);
+        seen.upstream_arrivals = hidden.map(|prefill| prefill.arrivals);
         // A replica may be several pods, and all that is measured is measured in pods.
         let replicas = snapshot.pods.chunk_by(|a, b| a.replica == b.replica).count();
         let replicas_per_pod = replicas.max(1) as f64 / snapshot.pods.len().max(1) as f64;
@@ -122,6 +129,15 @@ impl Slo {
             Some(forecast) => ceil(forecast.total - 1e-3),
             None if seen.pods.answered == 0 => current,
             None => without_costs(&seen, current, replicas_per_pod),
+        };
+        self.is_short =
+            forecast.is_some_and(|sum| sum.demand > f64::from(seen.pods.serving()) * replicas_per_pod);
+        let is_queueing = forecast.map_or(wanted > current, |sum| sum.backlog > 0.0);
+        let as_partner = Partner {
+            is_short: self.is_short,
+            is_behind: self.is_short || is_queueing || (seen.pods.answered == 0 && current > 0),
+            arrivals: seen.requests + seen.queue_growth + seen.refusals,
+            late_share: self.compliance.late_first_tokens(),
         };
         let mut steps = Vec::new();
         let mut trail = Trail { replicas: wanted, steps: &mut steps };
@@ -146,18 +162,29 @@ impl Slo {
             wanted,
             steps,
             within_objective: self.compliance.late_share().map(|late| 1.0 - late),
+            as_partner,
             late_without_queueing: self.compliance.unattainable(objective),
         }
     }
 
-    fn observe(&mut self, round: &Round, objective: &Objective) -> Activity {
-        let seen = self.pods.compare(round, |interval, (span, calm_seconds)| {
-            self.capacity.observe(interval, span);
-            self.compliance.observe(interval, calm_seconds, objective);
+    fn observe(&mut self, round: &Round, objective: &Objective, is_excused: bool) -> Activity {
+        let mut seen = self.pods.compare(round, |interval, (span, calm_seconds)| {
+            if !is_excused {
+                self.capacity.observe(interval, span);
+            }
+            // Where a prefill pod times no first tokens, the decode pods do.
+            let first_tokens = match interval.first_tokens.count {
+                0.0 => Timed::with_share(interval.requests, round.snapshot.partner.late_share),
+                _ => interval.first_tokens,
+            };
+            self.compliance.observe(&Interval { first_tokens, ..*interval }, calm_seconds, objective);
         });
+        if is_excused {
+            seen.queues.clear();
+        }
         if seen.pods.answered > 0 {
             self.observed_seconds += seen.seconds;
-            self.compliance.settle(seen.seconds, objective);
+            self.compliance.settle(seen.seconds, objective, is_excused);
             if seen.requests > 0.0 || seen.generated_tokens > 0.0 {
                 for (mean, rate) in
                     self.mix.iter_mut().zip([seen.prompt_tokens, seen.generated_tokens, seen.requests])
@@ -190,6 +217,7 @@ impl Slo {
         // Throughput stops rising at saturation, so what was queued or refused is added to it.
         let measured =
             costs.of(seen.prompt_tokens, seen.generated_tokens) + work(seen.queue_growth + seen.refusals);
+        let measured = seen.upstream_arrivals.map_or(measured, |arrivals| measured.max(work(arrivals)));
         let demand = seen.pods.ordering(measured) * replicas_per_pod;
         // This stays out of the forecast, where a margin on top of it would order more.
         let unseen = seen.pods.keeping(measured, 1.0) * replicas_per_pod - demand;

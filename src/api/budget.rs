@@ -1,0 +1,279 @@
+//! The GPUBudget resource, and its translation into [`Terms`] that cannot be wrong.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Findings, object_name};
+use crate::core::{Budget, Claim, Order};
+use crate::text::{clip, count};
+
+const MOST_GPUS: u32 = 100_000;
+const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
+
+/// A pool of GPUs, and the autoscalers that share it.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "autoscaling.inferscale.dev",
+    version = "v1alpha1",
+    kind = "GPUBudget",
+    root = "GpuBudget",
+    plural = "gpubudgets",
+    status = "BudgetStatus"
+)]
+#[kube(doc = "Shares a pool of GPUs among PodAutoscalers, by guarantee and priority.")]
+#[kube(printcolumn = r#"{"name":"GPUs","type":"integer","jsonPath":".spec.gpus"}"#)]
+#[kube(printcolumn = r#"{"name":"Asked","type":"integer","jsonPath":".status.asked"}"#)]
+#[kube(printcolumn = r#"{"name":"Granted","type":"integer","jsonPath":".status.granted"}"#)]
+#[kube(printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.held"}"#)]
+#[kube(printcolumn = r#"{"name":"Cost/h","type":"string","jsonPath":".status.costPerHour"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[serde(rename_all = "camelCase")]
+pub struct BudgetSpec {
+    /// The size of the pool.
+    #[schemars(range(min = 0, max = 100_000))]
+    pub gpus: i64,
+    /// The extended resource that pods ask for. Defaults to nvidia.com/gpu.
+    #[schemars(length(max = 317), regex(pattern = "^[a-z0-9.-]+/[A-Za-z0-9._-]+$"))]
+    pub resource_name: Option<String>,
+    /// What one GPU costs an hour, in quotes, such as "2.5".
+    #[schemars(regex(pattern = "^[0-9]{1,9}([.][0-9]{1,9})?$"))]
+    pub price_per_hour: Option<String>,
+    /// An entry with a name comes before one for the whole namespace.
+    #[schemars(length(max = 2000))]
+    pub members: Vec<MemberSpec>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberSpec {
+    /// The PodAutoscaler's namespace.
+    #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: String,
+    /// Its name. Without one, every PodAutoscaler of the namespace.
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: Option<String>,
+    /// Higher is served first. Defaults to 0.
+    pub priority: Option<i32>,
+    /// GPUs that it gets before any priority counts, and lends out while it has no need of them.
+    /// The autoscalers of a whole namespace share them.
+    #[schemars(range(min = 0, max = 100_000))]
+    pub guaranteed: Option<i64>,
+    /// The most GPUs that each autoscaler's minReplicas can claim ahead of all others; one replica
+    /// always can. Defaults to no limit.
+    #[schemars(range(min = 0, max = 100_000))]
+    pub minimum_limit: Option<i64>,
+}
+
+/// In GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    /// Of all members together.
+    #[serde(flatten)]
+    pub total: Share,
+    /// One for each autoscaler.
+    pub members: Vec<MemberStatus>,
+    /// Ready, whose reason is whatever most deserves a look.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Share {
+    /// The GPUs that the load asks for.
+    pub asked: i64,
+    /// Those that the budget allows.
+    pub granted: i64,
+    /// Those of the replicas that are ordered, and of pods that have yet to go.
+    pub held: i64,
+    /// The held GPUs at pricePerHour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_per_hour: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MemberStatus {
+    /// The PodAutoscaler's namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// As the spec gives it.
+    pub priority: i32,
+    #[serde(flatten)]
+    pub share: Share,
+}
+
+impl Share {
+    pub fn plus(self, other: &Self) -> Self {
+        Self {
+            asked: self.asked + other.asked,
+            granted: self.granted + other.granted,
+            held: self.held + other.held,
+            cost_per_hour: None,
+        }
+    }
+
+    pub fn priced(self, price_per_hour: Option<f64>) -> Self {
+        Self { cost_per_hour: price_per_hour.map(|price| format!("{:.2}", price * self.held as f64)), ..self }
+    }
+}
+
+impl From<(Claim, Order)> for Share {
+    fn from((claim, order): (Claim, Order)) -> Self {
+        let [asked, granted] =
+            [claim.wanted, order.granted].map(|replicas| claim.gpus(replicas).min(u32::MAX.into()) as i64);
+        Self { asked, granted, held: claim.gpus_held.into(), cost_per_hour: None }
+    }
+}
+
+/// "8 GPUs asked for, 6 granted, 4 held, at 10.00 an hour"
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} asked for, {} granted, {} held",
+            count(self.asked.unsigned_abs(), "GPU"),
+            self.granted,
+            self.held
+        )?;
+        self.cost_per_hour.iter().try_for_each(|cost| write!(f, ", at {cost} an hour"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    /// With a guarantee for each member, in their order.
+    pub budget: Budget,
+    pub resource: String,
+    pub price_per_hour: Option<f64>,
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub namespace: String,
+    pub name: Option<String>,
+    pub priority: i32,
+    minimum_limit: u32,
+}
+
+impl Terms {
+    /// Terms if the findings hold no error.
+    pub fn parse(spec: &Value) -> (Option<Self>, Findings) {
+        let mut findings = Findings::default();
+        let spec = serde_path_to_error::deserialize::<_, BudgetSpec>(spec).map_err(|error| {
+            findings.error(
+                format!("spec.{}", error.path()).trim_end_matches('.'),
+                clip(&error.inner().to_string(), 200),
+            )
+        });
+        let terms = spec.ok().map(|spec| Self::from_spec(spec, &mut findings));
+        (terms.filter(|_| findings.errors.is_empty()), findings)
+    }
+
+    fn from_spec(spec: BudgetSpec, findings: &mut Findings) -> Self {
+        let mut budget = Budget {
+            gpus: findings.within("spec.gpus", spec.gpus, 0..=MOST_GPUS).unwrap_or(0),
+            guarantees: Vec::new(),
+        };
+        let price = |text: String| {
+            let price = text.parse().ok().filter(|price| (0.0..1e9).contains(price));
+            price.ok_or_else(|| {
+                format!("`{}` is not a price; write one like \"2.5\", with no currency", clip(&text, 40))
+            })
+        };
+        let price_per_hour =
+            spec.price_per_hour.and_then(|text| findings.take("spec.pricePerHour", price(text)));
+        let mut members: Vec<Member> = Vec::new();
+        for (index, MemberSpec { namespace, name, priority, guaranteed, minimum_limit }) in
+            spec.members.into_iter().enumerate()
+        {
+            let at = |field: &str| format!("spec.members[{index}].{field}");
+            findings.take(at("namespace"), object_name(&namespace));
+            findings.take(at("name"), name.as_deref().map_or(Ok(()), object_name));
+            if members.iter().any(|earlier| (&earlier.namespace, &earlier.name) == (&namespace, &name)) {
+                findings
+                    .warn(format!("spec.members[{index}]"), "repeats an earlier entry, and has no effect");
+            }
+            let mut gpus = |field, gpus: Option<i64>| findings.within(&at(field), gpus?, 0..=MOST_GPUS);
+            budget.guarantees.push(gpus("guaranteed", guaranteed).unwrap_or(0));
+            let minimum_limit = gpus("minimumLimit", minimum_limit).unwrap_or(u32::MAX);
+            members.push(Member { namespace, name, priority: priority.unwrap_or(0), minimum_limit });
+        }
+        let guaranteed: u64 = budget.guarantees.iter().copied().map(u64::from).sum();
+        if guaranteed > budget.gpus.into() {
+            let message = format!(
+                "guarantees {guaranteed} GPUs of {}, so those of the lowest priority may not hold",
+                budget.gpus
+            );
+            findings.warn("spec.members", message);
+        }
+        Self {
+            budget,
+            resource: spec.resource_name.unwrap_or_else(|| DEFAULT_RESOURCE.into()),
+            price_per_hour,
+            members,
+        }
+    }
+
+    /// The place of the entry that covers an autoscaler.
+    pub fn entry_for(&self, namespace: &str, name: &str) -> Option<usize> {
+        let find = |name| {
+            self.members
+                .iter()
+                .position(|member| member.namespace == namespace && member.name.as_deref() == name)
+        };
+        find(Some(name)).or_else(|| find(None))
+    }
+
+    /// A claim with the standing that an `entry` gives it.
+    pub fn rank(&self, entry: usize, claim: Claim) -> Claim {
+        let member = &self.members[entry];
+        let min = claim.min.min((member.minimum_limit / claim.gpus_per_replica.max(1)).max(1));
+        Claim { priority: member.priority, guarantee: Some(entry), min, ..claim }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::joined;
+
+    #[test]
+    fn a_named_entry_comes_before_its_namespaces_and_can_limit_a_minimum() {
+        let members =
+            json!([{"namespace": "a", "minimumLimit": 5}, {"namespace": "a", "name": "chat", "priority": 9}]);
+        let terms = Terms::parse(&json!({"gpus": 8, "members": members})).0.unwrap();
+        assert_eq!(
+            [("a", "chat"), ("a", "other"), ("b", "chat")].map(|(ns, name)| terms.entry_for(ns, name)),
+            [Some(1), Some(0), None]
+        );
+        let ranked =
+            [0, 1].map(|entry| terms.rank(entry, Claim { min: 4, gpus_per_replica: 2, ..Claim::default() }));
+        assert_eq!(ranked.map(|claim| (claim.priority, claim.min)), [(0, 2), (9, 4)]);
+    }
+
+    #[test]
+    fn a_bad_budget_is_refused_by_field() {
+        for (spec, expected) in [
+            (json!({"gpus": -1, "members": []}), "spec.gpus: -1 is out of range"),
+            (json!({"gpus": 1, "members": [], "pricePerHour": "$2"}), "spec.pricePerHour"),
+            (json!({"gpus": 1, "members": [{"namespace": "A"}]}), "spec.members[0].namespace"),
+            (json!({"gpus": 1}), "missing field `members`"),
+        ] {
+            let errors = joined(&Terms::parse(&spec).1.errors);
+            assert!(errors.contains(expected), "{errors}");
+        }
+    }
+}
