@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::core::Use;
-use crate::core::Use;
 
 fn read_as(engine: &str, name: &str, statistic: Statistic, pages: &[&str]) -> Result<f64, Absence> {
     read_all(&table(), &Query { statistic, ..Query::named(name) }, Some(engine), pages)
@@ -21,7 +20,7 @@ fn has_every_need_of_an_objective(page: &[u8]) {
             matches!(
                 lookup.figures(lookup.resolve(&page).expect(need.name), &page).unwrap(),
                 Figures::Histogram(_)
-            ) == (need.purpose != Use::Required)
+            ) == matches!(need.purpose, Use::FirstToken | Use::OutputToken)
         });
     assert!(kinds.into_iter().all(|as_needed| as_needed));
 }
