@@ -1,5 +1,6 @@
 //! Entry points for the benchmark and the fuzz targets. Not part of the stable interface.
 
+use crate::core::{Budget, Claim, allocate};
 use crate::metrics::orca::Report;
 use crate::metrics::{Aggregation, Lookup, Meter, Query, Scanner, Table, Wanted};
 
@@ -53,4 +54,24 @@ impl Picker {
 /// One key's value in an ORCA header.
 pub fn orca(header: &[u8], key: &str) -> Option<f64> {
     Report::parse(header).ok()?.value(key, Aggregation::Sum).ok()
+}
+
+/// A seeded allocation among `members`, who ask for about twice the budget. It gives the GPUs granted.
+pub fn allocation(members: u32) -> impl Fn() -> u64 {
+    let mut random = fastrand::Rng::with_seed(1);
+    let claim = |id: u32| Claim {
+        id: id.into(),
+        priority: random.i32(0..4),
+        guarantee: Some(id as usize),
+        gpus_per_replica: 1 << random.u32(..3),
+        min: 1,
+        wanted: random.u32(1..20),
+        current: random.u32(1..10),
+        ..Claim::default()
+    };
+    let claims: Vec<_> = (0..members).map(claim).collect();
+    let budget = Budget { gpus: 12 * members, guarantees: vec![4; claims.len()] };
+    move || {
+        claims.iter().zip(allocate(&claims, &budget)).map(|(claim, order)| claim.gpus(order.granted)).sum()
+    }
 }

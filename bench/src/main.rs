@@ -1,5 +1,6 @@
 //! `make bench` and `make soak`. docs/performance.md has the method and the figures.
 
+mod allocate;
 mod figures;
 mod fleet;
 mod noise;
@@ -18,6 +19,7 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
+    Allocate,
     Parse,
     Reaction,
     Fleet,
@@ -28,7 +30,7 @@ enum Part {
 
 #[derive(Parser)]
 struct Cli {
-    #[arg(value_delimiter = ',', default_value = "parse,sockets,reaction,fleet,status")]
+    #[arg(value_delimiter = ',', default_value = "allocate,parse,sockets,reaction,fleet,status")]
     parts: Vec<Part>,
     /// The pods of the largest fleet
     #[arg(long, default_value_t = 10_000)]
@@ -48,6 +50,7 @@ fn main() -> Result<ExitCode> {
     let mut figures = figures::Figures::default();
     for part in cli.parts {
         match part {
+            Part::Allocate => allocate::run(&mut figures),
             Part::Parse => parse::run(&mut figures)?,
             Part::Reaction => reaction::run(&mut figures)?,
             Part::Fleet => fleet::run(&mut figures, cli.pods)?,

@@ -267,9 +267,11 @@ fn matters(old: &Status, new: &Status) -> bool {
     let facts = |status: &Status| {
         ["zero", "percent"].map(|fact| status.checkpoint.as_ref().and_then(|all| all.get(fact)).cloned())
     };
+    let is_draining = |status: &Status| status.gpus.is_some_and(|gpus| gpus.held > gpus.ordered);
     let prefill = |status: &Status| status.prefill.as_ref().map(|prefill| prefill.actual_scale);
     facts(old) != facts(new)
         || prefill(old) != prefill(new)
+        || (is_draining(old) && !is_draining(new))
         || (old.actual_scale, old.desired_scale, &old.scheduled_bounds)
             != (new.actual_scale, new.desired_scale, &new.scheduled_bounds)
         || old.scaling_history != new.scaling_history

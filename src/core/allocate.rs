@@ -34,6 +34,8 @@ pub struct Claim {
     pub gpus_held: u32,
     /// It keeps what it has against its equals.
     pub is_firm: bool,
+    /// These many are its own against its equals, whether or not it has them yet.
+    pub promised: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,8 +58,9 @@ impl Claim {
     /// When its replica after `granted` comes up among equals, so that shares follow the asks.
     fn turn(&self, granted: u32) -> u64 {
         let (place, wanted) = (f64::from(granted), f64::from(self.wanted));
-        let turn = match granted < self.current {
-            true if self.is_firm => place / wanted * 1e-12,
+        let is_held = granted < self.current;
+        let turn = match is_held {
+            _ if granted < self.promised || (is_held && self.is_firm) => place / wanted * 1e-12,
             true => INCUMBENCY * (place + 0.01) / wanted,
             false => (place + 0.5) / wanted,
         };

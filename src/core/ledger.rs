@@ -26,7 +26,8 @@ struct Seat {
     order: Order,
     /// Until when these replicas count as ordered.
     reserved: (Duration, u32),
-    settled_until: Duration,
+    /// Until when these are its own against its equals.
+    promised: (Duration, u32),
 }
 
 impl Seat {
@@ -36,7 +37,7 @@ impl Seat {
         Claim {
             current: claim.current + more,
             gpus_held: claim.gpus_held.saturating_add(more.saturating_mul(claim.gpus_per_replica)),
-            is_firm: claim.is_firm || now < self.settled_until,
+            promised: if now < self.promised.0 { self.promised.1 } else { 0 },
             ..claim
         }
     }
@@ -51,11 +52,12 @@ impl Ledger {
 
     pub fn post(&mut self, claim: Claim) {
         let seat = self.seats.entry(claim.id).or_default();
+        // A write holds only for the version that it was based on, so any change settles what became of it.
+        if claim.current != seat.claim.current {
+            seat.reserved = Default::default();
+        }
         if std::mem::replace(&mut seat.claim, claim) != claim {
             self.allocated = None;
-        }
-        if claim.current >= seat.reserved.1 {
-            seat.reserved = Default::default();
         }
     }
 
@@ -82,18 +84,28 @@ impl Ledger {
             order.replicas = order.replicas.min(claim.current.max(claim.least()));
         }
         if order.replicas > claim.current {
-            let is_contested = self.seats.values().any(|other| {
-                other.claim.id != id
-                    && other.claim.priority == claim.priority
-                    && other.order.granted < other.claim.wanted
-            });
-            self.seats.entry(id).and_modify(|seat| {
-                let standing = if now < reserved.0 { reserved.1 } else { 0 };
-                seat.reserved = (now + RESERVED_FOR, order.replicas.max(standing));
-                seat.settled_until = if is_contested { now + SETTLED_FOR } else { seat.settled_until };
-            });
+            let standing = if now < reserved.0 { reserved.1 } else { 0 };
+            self.seats
+                .entry(id)
+                .and_modify(|seat| seat.reserved = (now + RESERVED_FOR, order.replicas.max(standing)));
+        }
+        if order.replicas > claim.current || order.replicas < claim.current.min(claim.wanted) {
+            self.promise(claim.priority, now);
         }
         order
+    }
+
+    /// Once replicas move among equals that are short, those who gain keep their gain. That holds from the
+    /// loser's cut on, or it could win its GPUs back before the other has ordered them.
+    fn promise(&mut self, priority: i32, now: Duration) {
+        let is_short =
+            |seat: &Seat| seat.claim.priority == priority && seat.order.granted < seat.claim.wanted;
+        let short = self.seats.values().filter(|seat| is_short(seat)).count();
+        for seat in self.seats.values_mut().filter(|seat| seat.claim.priority == priority) {
+            if seat.order.granted > seat.claim.current && short > is_short(seat).into() {
+                seat.promised = (now + SETTLED_FOR, seat.order.granted);
+            }
+        }
     }
 
     fn allocate(&mut self, now: Duration) {

@@ -51,9 +51,11 @@ fn files(folder: &str) -> Vec<PathBuf> {
 
 #[test]
 fn generated_files_are_current() {
-    let crd = run(Command::new(BINARY).arg("crd"), "").unwrap();
-    for folder in ["crds", "charts/inferscale/crds"] {
-        assert!(read(&format!("{folder}/{CRD}")) == crd, "{folder}/ is stale; run `make generate`");
+    for (file, flags) in [(CRD, &[][..]), ("autoscaling.inferscale.dev_gpubudgets.yaml", &["--gpu-budget"])] {
+        let crd = run(Command::new(BINARY).arg("crd").args(flags), "").unwrap();
+        for folder in ["crds", "charts/inferscale/crds"] {
+            assert!(read(&format!("{folder}/{file}")) == crd, "{folder}/ is stale; run `make generate`");
+        }
     }
     assert!(
         documents(&read("config/base/inferscale.yaml")) == template(&["--include-crds"]).unwrap(),

@@ -2,6 +2,7 @@
 
 mod access;
 mod aibrix;
+mod budget;
 mod chart;
 mod commands;
 mod containers;
@@ -14,6 +15,7 @@ mod misbehaving;
 mod monitoring;
 mod outages;
 mod portable;
+mod prefill;
 mod profiling;
 mod scene;
 mod sources;

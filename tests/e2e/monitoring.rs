@@ -25,6 +25,7 @@ fn every_dashboard_query_has_data_in_a_real_prometheus_and_series_go_with_their_
     scene.start(&["--shadow"]);
     let addresses: Vec<_> = scene.controllers.iter().map(|controller| controller.address.clone()).collect();
     let prometheus = Prometheus::start(scene.cluster(), &addresses, Duration::from_millis(500)).unwrap();
+    crate::budget::create_budget(&scene, "dashboard", 8, &[json!({})]);
     scene.fleet("chat", 1, &Load::vllm(25.0));
     scene.create(&on_queue("chat", json!({})));
     // A query as a label value, to show that quotes and backslashes stay text.

@@ -23,7 +23,11 @@ pub fn install_kind(scene: &Scene, group: &str, kind: &str, field: &str) {
 
 /// Pods under the load `app`, made by hand because no controller of the custom kinds runs here.
 fn pods(scene: &Scene, app: &str, count: usize, labels: &Value, total: f64) {
-    scene.load(app, &Load::vllm(total));
+    pods_under(scene, app, count, labels, &Load::vllm(total));
+}
+
+pub fn pods_under(scene: &Scene, app: &str, count: usize, labels: &Value, load: &Load) {
+    scene.load(app, load);
     for index in 0..count {
         scene.create(&merged(pod_template(app), json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("{app}-{index}"), "labels": labels}})));
     }
@@ -31,7 +35,7 @@ fn pods(scene: &Scene, app: &str, count: usize, labels: &Value, total: f64) {
 }
 
 /// Creates a custom workload named `model`, and gives a reference to it and its path.
-fn workload(scene: &Scene, api_version: &str, kind: &str, spec: Value) -> (Value, String) {
+pub fn workload(scene: &Scene, api_version: &str, kind: &str, spec: Value) -> (Value, String) {
     scene.create(&json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "model"}, "spec": spec, "status": {"selector": format!("of={kind}")}}));
     let path = format!("/apis/{api_version}/namespaces/{}/{}s/model", scene.namespace, kind.to_lowercase());
     (json!({"apiVersion": api_version, "kind": kind, "name": "model"}), path)

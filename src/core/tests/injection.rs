@@ -339,9 +339,13 @@ impl Trial {
     }
 }
 
-fn inject(strategy: Kind) {
+pub fn seeds() -> std::ops::Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text: String| text.parse::<u64>().expect(name));
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1);
+    number("SEED").map_or(0..number("SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1)
+}
+
+fn inject(strategy: Kind) {
+    let seeds = seeds();
     let failed: Vec<_> =
         seeds.clone().filter_map(|seed| Some((seed, Trial::new(strategy, seed).run().err()?))).collect();
     let Some((seed, broken)) = failed.first() else {

@@ -1,6 +1,8 @@
 //! The round as a whole, in a closed loop with a made-up workload.
 
 mod arithmetic;
+mod budget;
+mod budget_injection;
 mod controls;
 mod faults;
 mod injection;
