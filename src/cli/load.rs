@@ -107,44 +107,65 @@ impl LoadFlags {
 
     /// The load, and a name for it.
     pub fn read(&self) -> Result<(String, Trace)> {
-        let (usual, factor) = (Lengths::default(), self.multiply.unwrap_or(1.0));
-        let lengths = Lengths {
+        if let Some(path) = &self.trace {
+            return self.trace_in(path, self.seed);
+        }
+        if let Some(path) = &self.rates {
+            return self.curve_in(path, self.seed);
+        }
+        if let Some((name, rates)) = self.fetch()? {
+            return self.draw(name, rates, self.seed);
+        }
+        let (shape, rate) =
+            (self.shape.unwrap_or(Shape::Step), self.rate.unwrap_or(DEFAULT_RATE) * self.factor());
+        let seconds = self.duration.unwrap_or(shape.default_seconds());
+        let workload = shape.generate_with(self.lengths(), rate, seconds, self.seed)?;
+        Ok((format!("{}, peak {}/s", shape.name(), number(rate)), Trace { workload, notes: Vec::new() }))
+    }
+
+    pub fn trace_in(&self, path: &Path, seed: u64) -> Result<(String, Trace)> {
+        let options =
+            trace::Options { time_unit: self.time_unit, seconds: self.duration, model: self.model.clone() };
+        let (name, mut trace) = read_trace(path, options)?;
+        if let Some(factor) = self.multiply {
+            trace.workload = trace.workload.multiply(factor, seed)?;
+        }
+        Ok((name + &self.times(), trace))
+    }
+
+    pub fn curve_in(&self, path: &Path, seed: u64) -> Result<(String, Trace)> {
+        let (name, input) = open(path)?;
+        let rates = Rates::read(input, self.time_unit)
+            .with_context(|| format!("cannot read the curve {}", path.display()))?;
+        self.draw(name, rates, seed)
+    }
+
+    fn factor(&self) -> f64 {
+        self.multiply.unwrap_or(1.0)
+    }
+
+    fn times(&self) -> String {
+        self.multiply.map(|factor| format!(" x{}", number(factor))).unwrap_or_default()
+    }
+
+    fn lengths(&self) -> Lengths {
+        let usual = Lengths::default();
+        Lengths {
             prompt: self.prompt_tokens.unwrap_or(usual.prompt),
             output: self.output_tokens.unwrap_or(usual.output),
-        };
-        let times = self.multiply.map(|factor| format!(" x{}", number(factor))).unwrap_or_default();
-        if let Some(path) = &self.trace {
-            let options = trace::Options {
-                time_unit: self.time_unit,
-                seconds: self.duration,
-                model: self.model.clone(),
-            };
-            let (name, mut trace) = read_trace(path, options)?;
-            if self.multiply.is_some() {
-                trace.workload = trace.workload.multiply(factor, self.seed)?;
-            }
-            return Ok((name + &times, trace));
         }
-        let Some((name, rates)) = self.rates()? else {
-            let (shape, rate) =
-                (self.shape.unwrap_or(Shape::Step), self.rate.unwrap_or(DEFAULT_RATE) * factor);
-            let workload = shape.generate_with(
-                lengths,
-                rate,
-                self.duration.unwrap_or(shape.default_seconds()),
-                self.seed,
-            )?;
-            return Ok((
-                format!("{}, peak {}/s", shape.name(), number(rate)),
-                Trace { workload, notes: Vec::new() },
-            ));
-        };
+    }
+
+    fn draw(&self, name: String, rates: Rates, seed: u64) -> Result<(String, Trace)> {
+        let lengths = self.lengths();
         let burstiness = self.burstiness.unwrap_or(1.0);
         let (curve, mut notes) =
             rates.into_curve(burstiness).with_context(|| format!("cannot use {name}"))?;
-        let workload = curve
-            .between(0.0, self.duration.unwrap_or(f64::INFINITY))
-            .generate(factor, lengths, self.seed)?;
+        let workload = curve.between(0.0, self.duration.unwrap_or(f64::INFINITY)).generate(
+            self.factor(),
+            lengths,
+            seed,
+        )?;
         notes.push(format!(
             "A curve shows neither lengths nor short bursts. Assumed: {} tokens in and {} out on average (--prompt-tokens, \
              --output-tokens), and a burstiness of {} (--burstiness; 1 is Poisson, and real clients are often burstier).",
@@ -152,18 +173,10 @@ impl LoadFlags {
             number(lengths.output),
             number(burstiness)
         ));
-        Ok((name + &times, Trace { workload, notes }))
+        Ok((name + &self.times(), Trace { workload, notes }))
     }
 
-    fn rates(&self) -> Result<Option<(String, Rates)>> {
-        if let Some(path) = &self.rates {
-            let (name, input) = open(path)?;
-            return Ok(Some((
-                name,
-                Rates::read(input, self.time_unit)
-                    .with_context(|| format!("cannot read the curve {}", path.display()))?,
-            )));
-        }
+    fn fetch(&self) -> Result<Option<(String, Rates)>> {
         let Some((server, query)) = self.prometheus.as_ref().zip(self.query.as_ref()) else {
             return Ok(None);
         };

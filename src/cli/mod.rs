@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod convert;
 mod explain;
+mod fleet;
 mod hold;
 mod live;
 mod load;

@@ -21,7 +21,7 @@ pub struct Scenario {
     #[arg(long, env = "INFERSCALE_ENGINE_TABLE", value_name = "FILE")]
     engine_table: Option<PathBuf>,
     #[command(flatten)]
-    load: LoadFlags,
+    pub load: LoadFlags,
     #[command(flatten)]
     objective: ObjectiveFlags,
     #[command(flatten)]
@@ -120,7 +120,14 @@ impl Scenario {
         let reader = self.reader()?;
         let mut found = Vec::new();
         for file in files {
-            let manifests = manifest::load(file)?.autoscalers;
+            let manifest::Manifests { autoscalers: manifests, budgets, .. } = manifest::load(file)?;
+            if !budgets.is_empty() {
+                eprintln!(
+                    "warning: {}: the GPUBudget is left out; `simulate` applies it when each PodAutoscaler has a \
+                     load of its own, from --model-rates NAME=FILE or --model-trace NAME=FILE",
+                    file.display()
+                );
+            }
             ensure!(!manifests.is_empty(), "{} holds no PodAutoscaler", file.display());
             for manifest in manifests {
                 let place = format!("{}: {}", file.display(), clip(&manifest.name, 80));
@@ -169,12 +176,17 @@ impl Scenario {
     /// The load, and a name for it.
     pub fn load(&self, setup: &Setup) -> Result<(String, Trace)> {
         let (name, trace) = self.load.read()?;
-        ensure!(
-            trace.workload.seconds() / setup.interval_seconds <= MAX_SECONDS / 2.0,
-            "the load lasts more than 1.3 million decisions; shorten --duration, or lengthen --scrape-interval"
-        );
+        check_length(trace.workload.seconds(), setup)?;
         Ok((name, trace))
     }
+}
+
+pub fn check_length(seconds: f64, setup: &Setup) -> Result<()> {
+    ensure!(
+        seconds / setup.interval_seconds <= MAX_SECONDS / 2.0,
+        "the load lasts more than 1.3 million decisions; shorten --duration, or lengthen --scrape-interval"
+    );
+    Ok(())
 }
 
 impl EngineFlags {

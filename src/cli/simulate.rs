@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
+use super::fleet::ModelFlags;
 use super::output::{Format, print, print_json};
 use super::scenario::Scenario;
 use crate::simulator::manifest::Candidate;
@@ -17,11 +18,17 @@ const MAX_MANIFESTS: usize = 32;
 ///
 /// Each manifest is run by the controller's own decision core, beside the cheapest fixed fleet that
 /// meets the objective and a schedule made with perfect foresight. No cluster is needed.
+///
+/// With a GPUBudget and a load for each PodAutoscaler, they run together and share its GPUs.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   inferscale simulate --shape daily --duration 4h
   inferscale simulate -f chat.yaml --rates grafana.csv --startup 5m
-  inferscale simulate -f kpa.yaml -f slo.yaml --trace requests.csv --multiply 5 --html report.html")]
+  inferscale simulate -f kpa.yaml -f slo.yaml --trace requests.csv --multiply 5 --html report.html
+  inferscale simulate -f fleet.yaml --model-rates chat=chat.csv --model-trace batch=batch.csv")]
+// The flags that describe a file or a curve apply to each model's too.
+#[command(mut_group("file", |group| group.args(["model_rates", "model_trace"]).multiple(true)))]
+#[command(mut_group("curve", |group| group.arg("model_rates").multiple(true)))]
 pub struct Args {
     /// PodAutoscaler manifests; repeatable; - for standard input [default: KPA on cache usage at 0.5, and SLO]
     #[arg(short, long, value_name = "FILE")]
@@ -34,9 +41,18 @@ pub struct Args {
     html: Option<PathBuf>,
     #[command(flatten)]
     scenario: Scenario,
+    #[command(flatten)]
+    models: ModelFlags,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.models.are_given() {
+        let report = args.models.report(&args.filename, &args.scenario)?;
+        return match args.output {
+            Format::Text => print(&report.to_text()),
+            Format::Json => print_json(&report),
+        };
+    }
     let mut candidates = args.scenario.candidates(&args.filename)?;
     ensure!(
         candidates.len() <= MAX_MANIFESTS,

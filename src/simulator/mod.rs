@@ -4,6 +4,7 @@
 //! trace, curve or shape -> Workload -> replay(Cluster of engines <-> Scaler) -> Score
 //!                                 report: several replays side by side
 //!                                 search: many replays, for the cheapest setting
+//!                                  fleet: several models in lock-step, under one budget
 //! ```
 
 mod autoscaler;
@@ -13,6 +14,7 @@ mod cluster;
 pub mod curve;
 mod demand;
 mod engine;
+pub mod fleet;
 mod gauge;
 pub mod history;
 pub mod manifest;

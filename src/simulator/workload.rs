@@ -104,7 +104,7 @@ pub fn check_size(requests: f64) -> Result<()> {
 pub struct Workload {
     file: File,
     len: u64,
-    origin: f64,
+    pub(super) origin: f64,
     seconds: f64,
 }
 

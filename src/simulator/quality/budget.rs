@@ -1,11 +1,195 @@
 //! Several models under one budget, beside a fixed share each.
+//!
+//! On each day, the busiest clients that a fixed fleet can serve become separate SLO models, each scaled
+//! to the same peak. The busiest has the higher priority; the others are equals, and none has a guarantee.
 
-use anyhow::{Result, bail};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
+use super::days::DAY;
+use crate::core::{Budget, Claim};
+use crate::simulator::autoscaler::Design;
+use crate::simulator::baseline::{Schedule, cheapest_fixed};
 use crate::simulator::curve::Curve;
+use crate::simulator::demand::Demand;
+use crate::simulator::fleet::{Load, Model, Outcome, replay, replay_until};
+use crate::simulator::manifest::DEFAULT_BOUNDS;
+use crate::simulator::replay::score_if_met;
+use crate::simulator::report::aligned;
+use crate::simulator::{Lengths, Setup, in_parallel, percent};
+
+/// Counted from 0: the first two of the second week.
+const DAYS: [u32; 2] = [7, 8];
+const MODELS: usize = 5;
+/// Each model's busiest ten minutes, in requests a second. They keep 5 replicas busy.
+const PEAK_RATE: f64 = 30.0;
+/// A model that misses its objective even with no budget is unharmed by a pool that costs it no more
+/// than this share of its requests.
+const HARM: f64 = 0.001;
+/// The pool over the fixed shares, at most.
+const AGAINST_FIXED: f64 = 0.75;
+
+struct Day {
+    number: u32,
+    models: Vec<Model>,
+    /// Each model's cheapest fixed fleet.
+    fixed: Vec<u32>,
+    passed_over: Vec<String>,
+    unlimited: Outcome,
+    /// The smallest pool that harms no model, and one a fifth smaller.
+    enough: (u32, Outcome),
+    short: (u32, Outcome),
+}
 
 /// The table, and whether every target was met.
-pub fn run(_curves: &[(String, Curve)], _seed: u64, _progress: &ProgressBar) -> Result<(String, bool)> {
-    bail!("not built yet")
+pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Result<(String, bool)> {
+    progress.set_message("budget");
+    let days = in_parallel(&DAYS, |day| {
+        Day::measure(curves, *day, seed).with_context(|| format!("day {}", day + 1))
+    })?;
+    let passed = days.iter().all(Day::passes);
+    let tables: String = days.iter().map(Day::to_text).collect();
+    let text = format!(
+        "Simulated: each model's share of requests within its objective, by the size of the pool.\n\n{tables}\
+         {}: the targets are that all meet their objectives on 25% fewer GPUs than fixed shares, and that \
+         the top priority does on a fifth fewer again.\n",
+        if passed { "PASS" } else { "MISS" }
+    );
+    Ok((text, passed))
+}
+
+/// Each client's part of a day, with a name; those with the most requests first.
+fn clients(curves: &[(String, Curve)], start: f64) -> Vec<(String, Curve)> {
+    let mut found = Vec::new();
+    for (name, curve) in curves {
+        let mut own = BTreeMap::<_, Curve>::new();
+        for piece in curve.between(start, start + DAY).0 {
+            own.entry(piece.client).or_default().0.push(piece);
+        }
+        found.extend(own.into_iter().map(|(client, curve)| (format!("{name} {client}"), curve)));
+    }
+    let total = |curve: &Curve| curve.0.iter().map(|piece| piece.rate).sum::<f64>();
+    found.retain(|(_, curve)| curve.peak() > 0.0);
+    found.sort_by(|(_, a), (_, b)| total(b).total_cmp(&total(a)));
+    found
+}
+
+fn pool(gpus: u32) -> Budget {
+    Budget { gpus, guarantees: Vec::new() }
+}
+
+/// Bisects between one GPU a model and what they hold with no limit.
+fn smallest_pool(models: &[Model], unlimited: &Outcome) -> Result<(u32, Outcome)> {
+    let floor = |place: usize| {
+        let (goal, alone) = (models[place].setup.goal.share, unlimited.shares[place].attained);
+        if alone >= goal { goal } else { alone - HARM }
+    };
+    let is_lost = |place: usize, missed: u64| {
+        missed as f64 > ((1.0 - floor(place)) * models[place].load.workload.len() as f64).ceil()
+    };
+    let is_unharmed = |outcome: &Outcome| {
+        outcome.shares.iter().enumerate().all(|(place, share)| share.attained >= floor(place))
+    };
+    let (mut too_few, mut enough) =
+        (models.len() as u32 - 1, (unlimited.peak_gpus as u32, unlimited.clone()));
+    while enough.0 > too_few + 1 {
+        let gpus = too_few.midpoint(enough.0);
+        match replay_until(models, &pool(gpus), is_lost)?.filter(is_unharmed) {
+            Some(outcome) => enough = (gpus, outcome),
+            None => too_few = gpus,
+        }
+    }
+    Ok(enough)
+}
+
+impl Day {
+    fn measure(curves: &[(String, Curve)], index: u32, seed: u64) -> Result<Self> {
+        let (start, (min, max)) = (f64::from(index) * DAY, DEFAULT_BOUNDS);
+        let (mut models, mut fixed, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
+        for (rank, (name, curve)) in (0..).zip(clients(curves, start)) {
+            // A seed each, or the models' bursts would coincide.
+            let setup = Setup { seed: seed.wrapping_add(rank), ..Setup::default() };
+            let workload = curve.generate(PEAK_RATE / curve.peak(), Lengths::default(), setup.seed)?;
+            let fleet = match score_if_met(&workload, &setup, &mut Schedule::fixed(max))? {
+                Some(_) => cheapest_fixed(&workload, &setup, &Demand::of(&workload, &setup)?)?,
+                None => None,
+            };
+            let Some(fleet) = fleet else {
+                passed_over.push(name);
+                continue;
+            };
+            let (load, design) =
+                (Load::of_curve(workload, start), Design::pursuing(setup.goal.objective(), min, max));
+            let standing =
+                Claim { priority: models.is_empty().into(), gpus_per_replica: 1, min, ..Claim::default() };
+            models.push(Model { name, design, initial: load.opening(&setup)?, setup, load, standing });
+            fixed.push(fleet);
+            if models.len() == MODELS {
+                break;
+            }
+        }
+        ensure!(
+            models.len() == MODELS,
+            "fewer than {MODELS} clients that a fixed fleet can serve; give curves that cover this day"
+        );
+        let unlimited = replay(&models, &pool(u32::MAX))?;
+        let enough = smallest_pool(&models, &unlimited)?;
+        let fewer = enough.0 * 4 / 5;
+        let short = (fewer, replay(&models, &pool(fewer))?);
+        Ok(Self { number: index + 1, models, fixed, passed_over, unlimited, enough, short })
+    }
+
+    fn meets(&self, outcome: &Outcome, place: usize) -> bool {
+        outcome.shares[place].attained >= self.models[place].setup.goal.share
+    }
+
+    fn met(&self) -> usize {
+        (0..MODELS).filter(|place| self.meets(&self.enough.1, *place)).count()
+    }
+
+    fn against_fixed(&self) -> f64 {
+        f64::from(self.enough.0) / f64::from(self.fixed.iter().sum::<u32>())
+    }
+
+    fn passes(&self) -> bool {
+        self.met() == MODELS && self.against_fixed() <= AGAINST_FIXED && self.meets(&self.short.1, 0)
+    }
+
+    fn to_text(&self) -> String {
+        let header = [
+            format!("DAY {}", self.number),
+            "PRIORITY".into(),
+            "FIXED".into(),
+            "OWN PEAK".into(),
+            "NO LIMIT".into(),
+            format!("POOL OF {}", self.enough.0),
+            format!("POOL OF {}", self.short.0),
+        ];
+        let outcomes = [&self.unlimited, &self.enough.1, &self.short.1];
+        let row = |(place, model): (usize, &Model)| {
+            let mut cells = vec![model.name.clone(), model.standing.priority.to_string()];
+            cells.extend([self.fixed[place], self.unlimited.shares[place].peak_gpus].map(|n| n.to_string()));
+            cells.extend(outcomes.map(|outcome| percent(outcome.shares[place].attained)));
+            cells
+        };
+        let passed_over = match &self.passed_over[..] {
+            [] => String::new(),
+            names => format!("No fixed fleet of up to {} serves: {}.\n", DEFAULT_BOUNDS.1, names.join(", ")),
+        };
+        format!(
+            "{}\n\n{passed_over}Fixed shares take {} GPUs, and the models with no limit peak at {} together. The \
+             smallest pool that harms none is {}, {:.2} of fixed (target {AGAINST_FIXED}), and in it {} of {MODELS} \
+             meet the objective. With {} the top priority {} it.\n\n",
+            aligned(&header, self.models.iter().enumerate().map(row)),
+            self.fixed.iter().sum::<u32>(),
+            self.unlimited.peak_gpus,
+            self.enough.0,
+            self.against_fixed(),
+            self.met(),
+            self.short.0,
+            if self.meets(&self.short.1, 0) { "meets" } else { "misses" },
+        )
+    }
 }

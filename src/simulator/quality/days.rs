@@ -19,7 +19,7 @@ use crate::simulator::report::aligned;
 use crate::simulator::search::{Search, standard_designs};
 use crate::simulator::{Lengths, Setup, Workload, in_parallel, percent, seconds, trace};
 
-const DAY: f64 = 86_400.0;
+pub(super) const DAY: f64 = 86_400.0;
 const ROW_SECONDS: f64 = 600.0;
 /// A day's busiest ten minutes. They keep 14 replicas busy, and bursts need more.
 const PEAK_RATE: f64 = 80.0;

@@ -1,0 +1,108 @@
+//! The flags that make `simulate` run several models under one GPUBudget.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args};
+
+use super::scenario::Scenario;
+use crate::api::manifest;
+use crate::simulator::fleet::{Load, Report, Roster};
+
+#[derive(Args)]
+#[command(next_help_heading = "Several models under a GPUBudget")]
+#[command(group(
+    ArgGroup::new("loads").args(["model_rates", "model_trace"]).multiple(true)
+        .conflicts_with_all(["trace", "rates", "prometheus", "model", "shape", "rate", "html"])
+))]
+pub struct ModelFlags {
+    /// One PodAutoscaler's curve, as for --rates; NAME may be NAMESPACE/NAME; repeatable
+    #[arg(long, value_name = "NAME=FILE", value_parser = file)]
+    model_rates: Vec<(String, PathBuf)>,
+    /// One PodAutoscaler's requests, as for --trace; repeatable
+    #[arg(long, value_name = "NAME=FILE", value_parser = file)]
+    model_trace: Vec<(String, PathBuf)>,
+    /// The GPUs of one of its replicas; repeatable [default: --gpus-per-replica]
+    #[arg(long, value_name = "NAME=N", requires = "loads", value_parser = gpus)]
+    model_gpus: Vec<(String, u32)>,
+}
+
+fn file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let pair = text.split_once('=').filter(|(name, path)| !name.is_empty() && !path.is_empty());
+    pair.map(|(name, path)| (name.into(), path.into()))
+        .ok_or("write a PodAutoscaler's name and a file, such as chat=chat.csv")
+}
+
+fn gpus(text: &str) -> Result<(String, u32), &'static str> {
+    let pair = text.split_once('=').and_then(|(name, gpus)| Some((name.into(), gpus.parse().ok()?)));
+    pair.filter(|(_, gpus)| (1..=1024).contains(gpus))
+        .ok_or("write a PodAutoscaler's name and a whole number from 1 to 1024, such as chat=4")
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Rates,
+    Trace,
+}
+
+impl ModelFlags {
+    pub fn are_given(&self) -> bool {
+        self.loads().next().is_some()
+    }
+
+    fn loads(&self) -> impl Iterator<Item = (String, (Form, &PathBuf))> {
+        [(Form::Rates, &self.model_rates), (Form::Trace, &self.model_trace)]
+            .into_iter()
+            .flat_map(|(form, given)| given.iter().map(move |(name, path)| (name.clone(), (form, path))))
+    }
+
+    pub fn report(&self, files: &[PathBuf], scenario: &Scenario) -> Result<Report> {
+        let paths = files.iter().chain(self.loads().map(|(_, (_, path))| path));
+        let piped = paths.filter(|path| *path == Path::new("-"));
+        ensure!(piped.count() <= 1, "standard input can be read only once; give the others as files");
+        let roster = roster(files, scenario)?;
+        let loads =
+            roster.entrants.iter().zip(roster.assign("a load", self.loads())?).map(|(entrant, load)| {
+                let name = &entrant.candidate.name;
+                load.with_context(|| {
+                    format!("{name} has no load; add --model-rates {name}=FILE or --model-trace {name}=FILE")
+                })
+            });
+        let loads: Vec<_> = loads.collect::<Result<_>>()?;
+        let gpus = roster.assign("--model-gpus", self.model_gpus.iter().cloned())?;
+
+        let (mut models, mut notes) = (Vec::new(), Vec::new());
+        for (place, (entrant, (form, path))) in roster.entrants.iter().zip(loads).enumerate() {
+            let mut setup = scenario.setup(std::slice::from_ref(&entrant.candidate))?;
+            setup.gpus_per_replica = gpus[place].map_or(setup.gpus_per_replica, f64::from);
+            // A seed each, or models with like curves would burst together.
+            setup.seed = setup.seed.wrapping_add(place as u64);
+            let (_, trace) = match form {
+                Form::Rates => scenario.load.curve_in(path, setup.seed)?,
+                Form::Trace => scenario.load.trace_in(path, setup.seed)?,
+            };
+            let load = match form {
+                Form::Rates => Load::of_curve(trace.workload, 0.0),
+                Form::Trace => Load { workload: trace.workload, begins: 0.0 },
+            };
+            super::scenario::check_length(load.ends(), &setup)?;
+            notes.extend(trace.notes.into_iter().map(|note| (&entrant.candidate.name, note)));
+            models.push(roster.model(entrant, setup, load, scenario.initial_replicas())?);
+        }
+        let mut report = Report::new(&roster, &models)?;
+        report.add_notes(&notes);
+        Ok(report)
+    }
+}
+
+fn roster(files: &[PathBuf], scenario: &Scenario) -> Result<Roster> {
+    let (mut budgets, mut autoscalers) = (Vec::new(), Vec::new());
+    for file in files {
+        let found = manifest::load(file)?;
+        budgets.extend(found.budgets);
+        autoscalers.extend(found.autoscalers);
+    }
+    let roster = Roster::new(budgets, autoscalers, &scenario.reader()?)?;
+    roster.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(roster)
+}

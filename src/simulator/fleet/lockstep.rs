@@ -1,0 +1,68 @@
+//! Runs every model's rounds on one clock, with the controller's ledger between them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::Model;
+use super::member::{Member, Share};
+use crate::core::{Budget, Claim, Ledger, allocate};
+use crate::simulator::autoscaler::Autoscaler;
+use crate::simulator::replay::Scaler;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    /// In the order of the models.
+    pub shares: Vec<Share>,
+    /// The most that all held at once.
+    pub peak_gpus: u64,
+    pub seconds: f64,
+}
+
+pub fn replay(models: &[Model], budget: &Budget) -> Result<Outcome> {
+    replay_until(models, budget, |_, _| false)?.context("the replay ended early")
+}
+
+/// Nothing, as soon as `is_lost` says so of a model's place and the requests that it has missed.
+pub fn replay_until(
+    models: &[Model],
+    budget: &Budget,
+    is_lost: impl Fn(usize, u64) -> bool,
+) -> Result<Option<Outcome>> {
+    let interval = models.first().context("there is no model to replay")?.setup.interval_seconds;
+    let seconds = models.iter().map(|model| model.load.ends()).fold(0.0, f64::max);
+    let (mut members, mut ledger, mut peak_gpus) = (seated(models, budget), Ledger::default(), 0);
+    ledger.set_budget(budget);
+    for round in 0..=(seconds / interval) as u64 {
+        let now = round as f64 * interval;
+        for (id, member) in (0..).zip(&mut members) {
+            ledger.post(member.claim(id, now)?);
+        }
+        for (id, member) in (0..).zip(&mut members) {
+            let order = ledger.order(id, Duration::from_secs_f64(now), true);
+            member.obey(order.replicas, now, interval.min(seconds - now));
+        }
+        peak_gpus = peak_gpus.max(members.iter().map(|member| u64::from(member.gpus_held())).sum());
+        if members.iter().enumerate().any(|(place, member)| is_lost(place, member.missed())) {
+            return Ok(None);
+        }
+    }
+    let shares = members.into_iter().map(|member| member.finish(seconds)).collect::<Result<_>>()?;
+    Ok(Some(Outcome { shares, peak_gpus, seconds }))
+}
+
+/// The first replicas are shared out like any others, so that a replay does not open over the budget.
+fn seated<'a>(models: &'a [Model], budget: &Budget) -> Vec<Member<'a>> {
+    let claim = |(id, model): (u64, &Model)| {
+        let limits = &model.design.limits;
+        Claim {
+            id,
+            min: limits.min.max((!limits.may_reach_zero).into()).min(model.standing.min),
+            wanted: Autoscaler::new(&model.design, model.initial).initial(),
+            ..model.standing
+        }
+    };
+    let claims: Vec<_> = (0..).zip(models).map(claim).collect();
+    let orders = allocate(&claims, budget);
+    models.iter().zip(orders).map(|(model, order)| Member::new(model, order.granted)).collect()
+}

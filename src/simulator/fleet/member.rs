@@ -1,0 +1,147 @@
+//! One model's part in a fleet's replay: its requests, its pods and its autoscaler.
+
+use std::iter::Peekable;
+
+use anyhow::Result;
+
+use super::Model;
+use crate::core::Claim;
+use crate::simulator::Goal;
+use crate::simulator::autoscaler::Autoscaler;
+use crate::simulator::cluster::Cluster;
+use crate::simulator::engine::{Event, Request};
+use crate::simulator::replay::Scaler;
+use crate::simulator::workload::Requests;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share {
+    /// Starting and draining pods included.
+    pub gpu_hours: f64,
+    pub peak_gpus: u32,
+    /// The share of requests within the objective.
+    pub attained: f64,
+    /// How long it had fewer replicas than it asked for.
+    pub held_back_seconds: f64,
+}
+
+pub struct Member<'a> {
+    model: &'a Model,
+    requests: Peekable<Requests<'a>>,
+    cluster: Cluster<'a>,
+    autoscaler: Autoscaler<'a>,
+    wanted: u32,
+    /// When each pod that was removed will have answered its last request, and free its GPUs.
+    draining: Vec<f64>,
+    tally: Tally,
+    peak_gpus: u32,
+    held_back_seconds: f64,
+}
+
+impl<'a> Member<'a> {
+    pub fn new(model: &'a Model, replicas: u32) -> Self {
+        let autoscaler = Autoscaler::new(&model.design, replicas);
+        Self {
+            model,
+            requests: model.load.workload.requests().peekable(),
+            cluster: Cluster::new(&model.setup, replicas, autoscaler.latencies()),
+            autoscaler,
+            wanted: replicas,
+            draining: Vec::new(),
+            tally: Tally { goal: model.setup.goal, within: 0, missed: 0 },
+            peak_gpus: 0,
+            held_back_seconds: 0.0,
+        }
+    }
+
+    pub fn missed(&self) -> u64 {
+        self.tally.missed
+    }
+
+    pub fn gpus_held(&self) -> u32 {
+        (self.cluster.replicas() + self.draining.len() as u32)
+            .saturating_mul(self.model.standing.gpus_per_replica)
+    }
+
+    /// Serves the load up to `now`, and runs a round.
+    pub fn claim(&mut self, id: u64, now: f64) -> Result<Claim> {
+        self.submit_before(now)?;
+        self.cluster.advance(now, &mut |event| self.tally.count(event));
+        self.draining.retain(|gone| *gone > now);
+        self.wanted = self.autoscaler.decide(now, &self.cluster);
+        let (asked, standing) = (self.autoscaler.claim().unwrap_or_default(), self.model.standing);
+        Ok(Claim {
+            id,
+            min: asked.min.min(standing.min),
+            wanted: self.wanted,
+            current: self.cluster.replicas(),
+            gpus_held: self.gpus_held(),
+            is_firm: asked.is_firm,
+            ..standing
+        })
+    }
+
+    /// Carries out the budget's order, which stands for `seconds`.
+    pub fn obey(&mut self, replicas: u32, now: f64, seconds: f64) {
+        if replicas < self.wanted {
+            self.autoscaler.limit(replicas);
+            self.held_back_seconds += seconds;
+        }
+        let idlest_first = self.autoscaler.removes_idlest_first();
+        if replicas > self.cluster.replicas() {
+            self.cluster.scale(now, replicas, idlest_first, &mut |event| self.tally.count(event));
+        }
+        // One pod at a time, so that the last event of each tells when that pod is gone.
+        for fewer in (replicas..self.cluster.replicas()).rev() {
+            let mut gone = now;
+            self.cluster.scale(now, fewer, idlest_first, &mut |event| {
+                if let Event::Finished { request, latency, .. } = event {
+                    gone = gone.max(request.at + latency);
+                }
+                self.tally.count(event);
+            });
+            self.draining.extend(Some(gone).filter(|gone| *gone > now));
+        }
+        self.peak_gpus = self.peak_gpus.max(self.gpus_held());
+    }
+
+    pub fn finish(mut self, end: f64) -> Result<Share> {
+        self.submit_before(f64::INFINITY)?;
+        let pod_seconds = self.cluster.finish(end, &mut |event| self.tally.count(event));
+        Ok(Share {
+            gpu_hours: pod_seconds / 3600.0 * f64::from(self.model.standing.gpus_per_replica),
+            peak_gpus: self.peak_gpus,
+            attained: self.tally.within as f64 / self.model.load.workload.len() as f64,
+            held_back_seconds: self.held_back_seconds,
+        })
+    }
+
+    fn submit_before(&mut self, now: f64) -> Result<()> {
+        let begins = self.model.load.begins;
+        let is_due = |next: &Result<Request>| !next.as_ref().is_ok_and(|next| begins + next.at >= now);
+        while let Some(request) = self.requests.next_if(is_due).transpose()? {
+            let request = Request { at: begins + request.at, ..request };
+            self.cluster.submit(request, &mut |event| self.tally.count(event));
+        }
+        Ok(())
+    }
+}
+
+struct Tally {
+    goal: Goal,
+    within: u64,
+    missed: u64,
+}
+
+impl Tally {
+    fn count(&mut self, event: Event) {
+        let within = match event {
+            Event::FirstToken { .. } => return,
+            Event::Finished { request, ttft, latency } => {
+                self.goal.admits(ttft, request.time_per_token(latency - ttft))
+            }
+            Event::GaveUp { .. } => false,
+        };
+        self.within += u64::from(within);
+        self.missed += u64::from(!within);
+    }
+}

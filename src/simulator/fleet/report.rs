@@ -1,0 +1,118 @@
+//! What each model got of a budget, as text and as JSON.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::member::Share;
+use super::{Model, Roster, replay};
+use crate::simulator::report::aligned;
+use crate::simulator::{Setup, percent, seconds};
+use crate::text::{clip, count};
+
+const COLUMNS: [&str; 8] =
+    ["MODEL", "PRIORITY", "REQUESTS", "GPU-HOURS", "PEAK GPUS", "WITHIN", "OBJECTIVE", "HELD BACK"];
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// Always true, for whoever finds the JSON without its command.
+    simulated: bool,
+    budget: String,
+    gpus: u32,
+    seconds: f64,
+    peak_gpus: u64,
+    gpu_hours: f64,
+    /// The GPU-hours at the budget's price, if it has one.
+    cost: Option<f64>,
+    models: Vec<Row>,
+    notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: String,
+    priority: i32,
+    requests: u64,
+    gpu_hours: f64,
+    peak_gpus: u32,
+    within_objective: f64,
+    meets_objective: bool,
+    held_back_seconds: f64,
+    setup: Setup,
+}
+
+impl Report {
+    pub fn new(roster: &Roster, models: &[Model]) -> Result<Self> {
+        let (budget, price) = (&roster.terms.budget, roster.terms.price_per_hour);
+        let outcome = replay(models, budget)?;
+        let gpu_hours = outcome.shares.iter().map(|share| share.gpu_hours).sum();
+        let row = |(model, share): (&Model, &Share)| Row {
+            name: model.name.clone(),
+            priority: model.standing.priority,
+            requests: model.load.workload.len(),
+            gpu_hours: share.gpu_hours,
+            peak_gpus: share.peak_gpus,
+            within_objective: share.attained,
+            meets_objective: share.attained >= model.setup.goal.share,
+            held_back_seconds: share.held_back_seconds,
+            setup: model.setup.clone(),
+        };
+        let overdrawn = (outcome.peak_gpus > budget.gpus.into()).then(|| {
+            "Minimums took the fleet over the budget, which never cuts them; raise spec.gpus, or lower \
+             minReplicas."
+                .to_owned()
+        });
+        Ok(Self {
+            simulated: true,
+            budget: roster.name.clone(),
+            gpus: budget.gpus,
+            seconds: outcome.seconds,
+            peak_gpus: outcome.peak_gpus,
+            gpu_hours,
+            cost: price.map(|price| price * gpu_hours),
+            models: models.iter().zip(&outcome.shares).map(row).collect(),
+            notes: overdrawn.into_iter().collect(),
+        })
+    }
+
+    /// Takes models' names with notes on their loads. What holds for several is said once.
+    pub fn add_notes(&mut self, notes: &[(&String, String)]) {
+        for (_, note) in notes {
+            let names: Vec<_> =
+                notes.iter().filter(|(_, same)| same == note).map(|(name, _)| name.as_str()).collect();
+            let line = format!("{}: {note}", clip(&names.join(", "), 200));
+            if !self.notes.contains(&line) {
+                self.notes.push(line);
+            }
+        }
+    }
+
+    pub fn to_text(&self) -> String {
+        let cells = |row: &Row| {
+            vec![
+                clip(&row.name, 60),
+                row.priority.to_string(),
+                row.requests.to_string(),
+                format!("{:.2}", row.gpu_hours),
+                row.peak_gpus.to_string(),
+                percent(row.within_objective),
+                if row.meets_objective { "met" } else { "missed" }.to_owned(),
+                seconds(row.held_back_seconds.round()),
+            ]
+        };
+        let notes: String = self.notes.iter().map(|note| format!("{note}\n")).collect();
+        format!(
+            "Budget: {}: {} for {}, over {}\n\n{}\n\nTotal: a peak of {}, and {:.2} GPU-hours{}.\n\
+             {notes}All figures are simulated.\n",
+            self.budget,
+            count(self.gpus, "GPU"),
+            count(self.models.len() as u64, "model"),
+            seconds(self.seconds.round()),
+            aligned(&COLUMNS.map(str::to_owned), self.models.iter().map(cells)),
+            count(self.peak_gpus, "GPU"),
+            self.gpu_hours,
+            self.cost.map(|cost| format!(", which cost {cost:.2}")).unwrap_or_default(),
+        )
+    }
+}

@@ -1,0 +1,103 @@
+//! A budget and its autoscalers, as manifests give them, and the names by which flags refer to them.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Load, Model};
+use crate::api::budget::Terms;
+use crate::api::joined;
+use crate::api::manifest::{BudgetManifest, Manifest};
+use crate::core::Claim;
+use crate::simulator::Setup;
+use crate::simulator::manifest::{Candidate, Reader};
+use crate::text::clip;
+
+pub struct Roster {
+    pub(super) name: String,
+    pub(super) terms: Terms,
+    pub entrants: Vec<Entrant>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Entrant {
+    /// Named NAMESPACE/NAME.
+    pub candidate: Candidate,
+    /// Its place among the budget's members.
+    entry: usize,
+}
+
+impl Roster {
+    pub fn new(budgets: Vec<BudgetManifest>, autoscalers: Vec<Manifest>, reader: &Reader) -> Result<Self> {
+        let BudgetManifest { name, terms, findings } = match <[_; 1]>::try_from(budgets) {
+            Ok([budget]) => budget,
+            Err(none) if none.is_empty() => bail!("no file holds a GPUBudget; add one with -f"),
+            Err(several) => bail!("the files hold {} GPUBudgets; simulate one at a time", several.len()),
+        };
+        let place = format!("GPUBudget {}", clip(&name, 80));
+        let terms = terms.with_context(|| format!("{place}: {}", joined(&findings.errors)))?;
+        ensure!(!autoscalers.is_empty(), "no file holds a PodAutoscaler; add the budget's members with -f");
+        let mut warnings: Vec<_> = findings.warnings.iter().map(|text| format!("{place}: {text}")).collect();
+        let mut entrants: Vec<Entrant> = Vec::new();
+        for manifest in autoscalers {
+            let (namespace, own) = (manifest.namespace.as_deref().unwrap_or("default"), &manifest.name);
+            let full = format!("{}/{}", clip(namespace, 63), clip(own, 253));
+            let entry = terms.entry_for(namespace, own).with_context(|| {
+                format!("{full} is not a member of {place}; add it to spec.members, or leave it out")
+            })?;
+            ensure!(
+                entrants.iter().all(|earlier| earlier.candidate.name != full),
+                "{full} is given twice; keep one"
+            );
+            ensure!(
+                manifest.document["spec"]["prefill"].is_null(),
+                "{full}: spec.prefill is not simulated under a budget; leave this autoscaler out"
+            );
+            warnings.extend(manifest.findings.warnings.iter().map(|text| format!("{full}: {text}")));
+            let candidate = reader.read(manifest).context(full.clone())?.named(full);
+            entrants.push(Entrant { candidate, entry });
+        }
+        Ok(Self { name, terms, entrants, warnings })
+    }
+
+    /// For each entrant, the one value that is given under its name, if any. `what` names the values.
+    pub fn assign<T>(
+        &self,
+        what: &str,
+        given: impl IntoIterator<Item = (String, T)>,
+    ) -> Result<Vec<Option<T>>> {
+        let mut values: Vec<_> = self.entrants.iter().map(|_| None).collect();
+        for (name, value) in given {
+            let earlier = values[self.place_of(&name)?].replace(value);
+            ensure!(earlier.is_none(), "{name} is given {what} twice; keep one");
+        }
+        Ok(values)
+    }
+
+    fn place_of(&self, name: &str) -> Result<usize> {
+        let names = || self.entrants.iter().map(|entrant| entrant.candidate.name.as_str());
+        let fits = |full: &str| full == name || full.split_once('/').is_some_and(|(_, own)| own == name);
+        let found: Vec<_> = names().enumerate().filter(|(_, full)| fits(full)).collect();
+        match found[..] {
+            [(place, _)] => Ok(place),
+            [(_, full), ..] => {
+                bail!("several PodAutoscalers are named {name}; add the namespace, as in {full}")
+            }
+            [] => bail!(
+                "no PodAutoscaler is named `{}`; use one of {}",
+                clip(name, 80),
+                clip(&names().collect::<Vec<_>>().join(", "), 400)
+            ),
+        }
+    }
+
+    pub fn model(&self, entrant: &Entrant, setup: Setup, load: Load, initial: Option<u32>) -> Result<Model> {
+        let Candidate { name, design, .. } = entrant.candidate.clone();
+        ensure!(
+            setup.gpus_per_replica.fract() == 0.0,
+            "a budget counts whole GPUs; give --gpus-per-replica a whole number"
+        );
+        let unranked =
+            Claim { gpus_per_replica: setup.gpus_per_replica as u32, min: u32::MAX, ..Claim::default() };
+        let initial = initial.map_or_else(|| load.opening(&setup), Ok)?;
+        Ok(Model { name, design, setup, load, initial, standing: self.terms.rank(entrant.entry, unranked) })
+    }
+}
