@@ -12,7 +12,8 @@ use super::pod::Latency;
 use super::replay::Scaler;
 use crate::api::status::Plan;
 use crate::core::{
-    self, Claim, Kind, Limits, Objective, Policy, Proposal, Settings, Signal, Snapshot, State, Swings, step,
+    self, Claim, Kind, Limits, Objective, Partner, Policy, Pool, Proposal, Settings, Signal, Snapshot, State,
+    Swings, step,
 };
 use crate::metrics::Statistic;
 use crate::text::{duration, number};
@@ -27,6 +28,9 @@ pub struct Design {
     pub idlest_first: bool,
     /// When the load begins, for schedules.
     pub start: Timestamp,
+    pub pool: Pool,
+    /// The same for a prefill pool, whose decode pool this then is.
+    pub prefill: Option<Box<Self>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +51,8 @@ impl Design {
             limits,
             idlest_first: false,
             start: Timestamp::UNIX_EPOCH,
+            pool: Pool::Whole,
+            prefill: None,
         }
     }
 
@@ -56,7 +62,11 @@ impl Design {
     }
 
     pub fn pursuing(objective: Objective, min: u32, max: u32) -> Self {
-        Self { objective: Some(objective), ..Self::new(Kind::for_objectives(), min, max) }
+        Self {
+            objective: Some(objective),
+            pool: objective.pool,
+            ..Self::new(Kind::for_objectives(), min, max)
+        }
     }
 
     pub fn with_source(mut self, metric: Metric, target: f64) -> Self {
@@ -145,6 +155,11 @@ impl<'a> Autoscaler<'a> {
         self.last.iter_mut().for_each(|proposal| self.state.limit(proposal, replicas));
     }
 
+    /// Takes in the other pool's last round.
+    pub fn hear(&mut self, other: &Self) {
+        self.snapshot.partner = other.last.as_ref().map_or(Partner::UNKNOWN, Proposal::as_partner);
+    }
+
     /// What a strategy with an objective last worked out.
     pub fn plan(&self) -> Option<Plan> {
         Some(Plan::of(self.last.as_ref()?.pursuit()?, &self.policy))
@@ -190,5 +205,9 @@ impl Scaler for Autoscaler<'_> {
 
     fn removes_idlest_first(&self) -> bool {
         self.design.idlest_first
+    }
+
+    fn pool(&self) -> Pool {
+        self.design.pool
     }
 }

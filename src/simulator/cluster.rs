@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::Setup;
 use super::engine::{Event, Request};
 use super::pod::{Latency, Pod};
+use crate::core::Pool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -20,6 +21,7 @@ pub enum Balancer {
 
 pub struct Cluster<'a> {
     pub setup: &'a Setup,
+    pool: Pool,
     latencies: Vec<Latency>,
     /// Oldest first.
     ready: Vec<Pod>,
@@ -38,8 +40,13 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub fn new(setup: &'a Setup, replicas: u32, latencies: Vec<Latency>) -> Self {
+        Self::of(Pool::Whole, setup, replicas, latencies)
+    }
+
+    pub fn of(pool: Pool, setup: &'a Setup, replicas: u32, latencies: Vec<Latency>) -> Self {
         let mut cluster = Self {
             setup,
+            pool,
             latencies,
             ready: Vec::new(),
             loads: Vec::new(),
@@ -119,7 +126,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn add_ready_pod(&mut self) {
-        self.ready.push(Pod::new(self.next_id, self.setup.engine, &self.latencies));
+        self.ready.push(Pod::new(self.next_id, self.setup.engine, &self.latencies).of(self.pool));
         self.loads.push((f64::INFINITY, 0));
         self.next_id += 1;
     }

@@ -4,11 +4,16 @@
 //! chunk of the oldest waiting prompt, so prompts slow decoding and a large batch slows both.
 //! Steps are counted as a real number and the model jumps from event to event, which makes a
 //! request cost the same to simulate whatever its length.
+//!
+//! A replica of a prefill pool is done with a request at its first token. One of a decode pool takes
+//! a request with its prompt already read.
 
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, VecDeque};
 
 use serde::Serialize;
+
+use crate::core::Pool;
 
 /// One request. Times here and throughout the simulator are seconds from the start of the load.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -136,6 +141,7 @@ struct Decode {
 /// The state of one replica.
 pub struct Replica {
     engine: Engine,
+    pool: Pool,
     queue: VecDeque<Request>,
     prefill: Option<Prefill>,
     decoding: BinaryHeap<Decode>,
@@ -155,6 +161,7 @@ impl Replica {
     pub fn new(engine: Engine) -> Self {
         Self {
             engine,
+            pool: Pool::Whole,
             queue: VecDeque::new(),
             prefill: None,
             decoding: BinaryHeap::new(),
@@ -167,6 +174,10 @@ impl Replica {
             prompt_tokens: 0.0,
             generated_tokens: 0.0,
         }
+    }
+
+    pub fn of(self, pool: Pool) -> Self {
+        Self { pool, ..self }
     }
 
     pub fn running(&self) -> usize {
@@ -242,13 +253,7 @@ impl Replica {
         const ROUNDING: f64 = 1e-6;
 
         if let Some(Prefill { request, queued, .. }) = self.prefill.take_if(|p| p.steps_left <= ROUNDING) {
-            let ttft = self.clock - request.at;
-            self.prompt_tokens += f64::from(request.prompt);
-            self.generated_tokens += f64::from(request.output.min(1));
-            self.cached += f64::from(request.prompt) + f64::from(request.output.min(1));
-            let last_step = self.steps + f64::from(request.output.saturating_sub(1));
-            self.decoding.push(Decode { request, ttft, last_step });
-            observe(Event::FirstToken { queued, ttft });
+            self.start_decoding(request, queued, observe);
         }
         while self.decoding.peek().is_some_and(|d| d.last_step <= self.steps + ROUNDING)
             && let Some(Decode { request, ttft, .. }) = self.decoding.pop()
@@ -262,6 +267,20 @@ impl Replica {
         }
     }
 
+    fn start_decoding(&mut self, request: Request, queued: f64, observe: &mut impl FnMut(Event)) {
+        let ttft = self.clock - request.at;
+        self.prompt_tokens += f64::from(request.prompt);
+        self.generated_tokens += f64::from(request.output.min(1));
+        observe(Event::FirstToken { queued, ttft });
+        if self.pool == Pool::Prefill {
+            self.reserved -= request.tokens();
+            return observe(Event::Finished { request, ttft, latency: ttft });
+        }
+        self.cached += f64::from(request.prompt) + f64::from(request.output.min(1));
+        let last_step = self.steps + f64::from(request.output.saturating_sub(1));
+        self.decoding.push(Decode { request, ttft, last_step });
+    }
+
     /// Admits the next prompt if there is room, and works out when the next event is due.
     fn plan(&mut self, observe: &mut impl FnMut(Event)) {
         let engine = self.engine;
@@ -272,17 +291,21 @@ impl Replica {
                 waited: engine.fits(&request).then_some(engine.timeout_seconds),
             });
         }
-        let room = u64::from(engine.cache_tokens) - self.reserved;
-        if self.prefill.is_none()
+        while self.prefill.is_none()
             && self.decoding.len() < engine.max_batch as usize
-            && let Some(request) = self.queue.pop_front_if(|r| r.tokens() <= room)
+            && let Some(request) =
+                self.queue.pop_front_if(|r| self.reserved + r.tokens() <= u64::from(engine.cache_tokens))
         {
+            self.reserved += request.tokens();
+            if self.pool == Pool::Decode {
+                self.start_decoding(request, self.clock - request.at, observe);
+                continue;
+            }
             let prompt = f64::from(request.prompt.max(1));
             // A short prompt takes a whole step, unless others wait to share that step with it.
             let sharing = (self.queue.len() + 1).min(engine.max_batch as usize - self.decoding.len());
             let steps_left = (prompt / f64::from(engine.prefill_chunk)).max(1.0 / sharing as f64);
             let seconds_per_step = prompt / engine.prefill_tokens_per_second / steps_left;
-            self.reserved += request.tokens();
             self.prefill =
                 Some(Prefill { request, queued: self.clock - request.at, steps_left, seconds_per_step });
         }

@@ -78,18 +78,23 @@ impl Candidate {
 impl Reader {
     pub fn read(&self, manifest: Manifest) -> Result<Candidate> {
         let Some(config) = manifest.config else { bail!(api::joined(&manifest.findings.errors)) };
+        Ok(Candidate { name: manifest.name, design: self.design(config)?, document: manifest.document })
+    }
+
+    fn design(&self, config: api::Config) -> Result<Design> {
         let source =
             |(index, source)| self.source(source).with_context(|| format!("spec.metricsSources[{index}]"));
         let own = config.sources.iter().filter(|source| !source.query.implied);
-        let design = Design {
+        Ok(Design {
             sources: own.enumerate().map(source).collect::<Result<_>>()?,
             settings: config.settings,
             objective: config.objective,
             limits: config.limits,
             idlest_first: config.remove_idlest_first,
             start: self.start,
-        };
-        Ok(Candidate { name: manifest.name, design, document: manifest.document })
+            pool: config.objective.map(|objective| objective.pool).unwrap_or_default(),
+            prefill: config.prefill.map(|prefill| self.design(*prefill).map(Box::new)).transpose()?,
+        })
     }
 
     fn source(&self, source: &api::Source) -> Result<Source> {

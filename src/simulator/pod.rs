@@ -1,6 +1,7 @@
 //! A ready pod: an engine, and the figures that its `/metrics` page would show.
 
 use super::engine::{Engine, Event, Replica, Request};
+use crate::core::Pool;
 use crate::metrics::Histogram;
 
 /// vLLM's bucket bounds, so that a strategy sees latency as coarsely as it would in a cluster.
@@ -97,6 +98,10 @@ impl Pod {
     pub fn new(id: u64, engine: Engine, latencies: &[Latency]) -> Self {
         let histograms = latencies.iter().copied().map(Observations::new).collect();
         Self { id, replica: Replica::new(engine), finished: 0.0, histograms }
+    }
+
+    pub fn of(self, pool: Pool) -> Self {
+        Self { replica: self.replica.of(pool), ..self }
     }
 
     pub fn histogram(&self, latency: Latency) -> Option<&Observations> {

@@ -1,5 +1,7 @@
 //! One pass of a load through a cluster, with a scaler that decides after each round of samples.
 
+pub mod pools;
+
 use anyhow::Result;
 
 use super::Setup;
@@ -7,6 +9,7 @@ use super::cluster::Cluster;
 use super::engine::Event;
 use super::pod::Latency;
 use super::workload::Workload;
+use crate::core::Pool;
 
 /// Whatever sets the number of replicas.
 pub trait Scaler {
@@ -23,6 +26,11 @@ pub trait Scaler {
     fn removes_idlest_first(&self) -> bool {
         false
     }
+
+    /// The part of each request that its pods serve.
+    fn pool(&self) -> Pool {
+        Pool::Whole
+    }
 }
 
 /// Follows a replay in more detail than its [`Score`] has. A search passes `()`, and pays nothing.
@@ -30,6 +38,9 @@ pub trait Observer {
     fn request(&mut self, _event: &Event, _within_objective: bool) {}
 
     fn round(&mut self, _now: f64, _cluster: &Cluster) {}
+
+    /// In place of `round`, where prefill and decode run apart.
+    fn round_of_pools(&mut self, _now: f64, _replicas: [u32; 2]) {}
 
     /// Ends the replay at this round. The requests that are left count as missed.
     fn has_seen_enough(&self) -> bool {
@@ -54,7 +65,7 @@ pub fn replay(
     scaler: &mut impl Scaler,
     observer: &mut impl Observer,
 ) -> Result<Score> {
-    let mut cluster = Cluster::new(setup, scaler.initial(), scaler.latencies());
+    let mut cluster = Cluster::of(scaler.pool(), setup, scaler.initial(), scaler.latencies());
     let mut tally = Tally { setup, observer, within: 0 };
     let (mut rounds, mut scale_events) = (0.0, 0);
     'load: for request in workload.requests() {

@@ -34,6 +34,10 @@ pub fn tune(
     options: Options,
     progress: &ProgressBar,
 ) -> Result<Outcome> {
+    ensure!(
+        given.design.prefill.is_none(),
+        "spec.prefill has no target to tune; replay it with `inferscale simulate`, or remove it to tune one pool"
+    );
     let demand = Demand::of(workload, setup)?;
     let fixed = baseline::cheapest_fixed(workload, setup, &demand)?
         .with_context(|| format!("nothing to tune. {}", baseline::why_unattainable(setup, &demand)))?;

@@ -23,6 +23,7 @@ pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]
             "The KV cache is too small for {requests}, counted as missed; check --cache-tokens."
         ));
     }
+    notes.extend(rows.iter().filter_map(two_pools));
     let baseline = |kind| rows.iter().find(|row| row.kind == kind);
     let (Some(fixed), Some(foresight)) = (baseline(Kind::Fixed), baseline(Kind::Foresight)) else {
         notes.push(why_unattainable(setup, demand));
@@ -60,7 +61,7 @@ pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]
     notes.extend(surprise(setup, demand, &smoothed));
     for (Candidate { name, design, .. }, row) in candidates.iter().zip(rows) {
         notes.extend(row.oscillation.iter().map(|diagnosis| format!("Under {name} {diagnosis}.")));
-        if !row.meets_objective && design.limits.max < fixed.peak_replicas {
+        if !row.meets_objective && design.prefill.is_none() && design.limits.max < fixed.peak_replicas {
             notes.push(format!(
                 "{name} has maxReplicas {}, and the load needs {fleet} at its peak.",
                 design.limits.max
@@ -70,6 +71,16 @@ pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]
         }
     }
     notes
+}
+
+fn two_pools(row: &Row) -> Option<String> {
+    let prefill = row.prefill_gpu_hours?;
+    Some(format!(
+        "{} is two pools, counted together: {prefill:.2} GPU-hours of prefill and {:.2} of decode. Each starts \
+         from the first fleet, within its bounds. The baselines are unified replicas, which do both.",
+        row.name,
+        row.gpu_hours - prefill
+    ))
 }
 
 /// The sharpest rise, if demand ever far outran all that had been seen one start-up time before.

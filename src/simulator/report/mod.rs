@@ -12,11 +12,12 @@ use serde::Serialize;
 use self::recording::Recording;
 pub use self::recording::{Moment, Quantiles};
 pub(super) use self::table::aligned;
-use super::autoscaler::Autoscaler;
+use super::autoscaler::{Autoscaler, Design};
 use super::baseline::{self, Schedule};
 use super::demand::Demand;
 use super::manifest::Candidate;
-use super::replay::{Scaler, replay};
+use super::replay::pools::{self, Coupled};
+use super::replay::{Scaler, Score, replay};
 use super::{Setup, Workload, in_parallel};
 use crate::api::status::Plan;
 use crate::text::count;
@@ -81,6 +82,9 @@ pub struct Row {
     /// Why its fleet kept reversing direction, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oscillation: Option<String>,
+    /// The part of `gpu_hours` that a prefill pool used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill_gpu_hours: Option<f64>,
     pub timeline: Vec<Moment>,
 }
 
@@ -110,6 +114,9 @@ impl Report {
         // The last takes longest, so it goes first.
         let jobs: Vec<_> = candidates.iter().map(Job::Autoscaler).chain(baselines).rev().collect();
         let mut rows = in_parallel(&jobs, |job| match *job {
+            Job::Autoscaler(Candidate { name, design, .. }) if let Some(prefill) = &design.prefill => {
+                run.row_of_pools(name, [prefill, design], initial)
+            }
             Job::Autoscaler(Candidate { name, design, .. }) => {
                 let mut autoscaler = Autoscaler::new(design, initial);
                 let row = run.row(name, Kind::Autoscaler, design.to_string(), &mut autoscaler)?;
@@ -150,12 +157,12 @@ impl Report {
 }
 
 /// The planner's search is coarse, and on a flat load an autoscaler can undercut it. Foresight could
-/// have given that autoscaler's orders, so they become its schedule.
+/// have given that autoscaler's orders, so they become its schedule. Two pools are another fleet, which it does not bound.
 pub fn keep_the_bound(rows: &mut [Row]) {
     let Some((bound, others)) = rows.split_last_mut().filter(|(last, _)| last.kind == Kind::Foresight) else {
         return;
     };
-    for row in others.iter().filter(|row| row.meets_objective) {
+    for row in others.iter().filter(|row| row.meets_objective && row.prefill_gpu_hours.is_none()) {
         if row.gpu_hours < bound.gpu_hours {
             let description = format!("the orders of {}, since no cheaper schedule was found", row.name);
             *bound = Row {
@@ -180,7 +187,33 @@ impl Run<'_> {
     fn row(&self, name: &str, kind: Kind, description: String, scaler: &mut impl Scaler) -> Result<Row> {
         let mut recording = Recording::new(self.workload.seconds(), self.step_seconds)?;
         let score = replay(self.workload, self.setup, scaler, &mut recording)?;
+        Ok(self.scored(name, kind, description, score, &recording))
+    }
+
+    fn row_of_pools(&self, name: &str, designs: [&Design; 2], initial: u32) -> Result<Row> {
+        let mut recording = Recording::new(self.workload.seconds(), self.step_seconds)?;
+        let mut both = Coupled::new(designs, [initial; 2]);
+        let (score, [prefill_hours, _]) =
+            pools::replay(self.workload, self.setup, &mut both, &mut recording)?;
+        let Coupled([prefill, decode]) = both;
+        let description = format!("{}, on a prefill and a decode pool", designs[1]);
         Ok(Row {
+            prefill_gpu_hours: Some(prefill_hours * self.setup.gpus_per_replica),
+            plan: decode.plan(),
+            oscillation: decode.oscillation.or(prefill.oscillation),
+            ..self.scored(name, Kind::Autoscaler, description, score, &recording)
+        })
+    }
+
+    fn scored(
+        &self,
+        name: &str,
+        kind: Kind,
+        description: String,
+        score: Score,
+        recording: &Recording,
+    ) -> Row {
+        Row {
             name: name.to_owned(),
             kind,
             description,
@@ -195,7 +228,8 @@ impl Run<'_> {
             tpot_seconds: Quantiles::of(&recording.tpot),
             plan: None,
             oscillation: None,
+            prefill_gpu_hours: None,
             timeline: recording.timeline(self.setup.goal.share),
-        })
+        }
     }
 }

@@ -79,6 +79,13 @@ impl Recording {
         self.steps.iter().map(moment).collect()
     }
 
+    fn fleet(&mut self, now: f64, replicas: u32) {
+        self.peak_replicas = self.peak_replicas.max(replicas);
+        let step = self.step(now);
+        step.replicas += f64::from(replicas);
+        step.rounds += 1.0;
+    }
+
     fn step(&mut self, at: f64) -> &mut Step {
         let index = ((at / self.step_seconds) as usize).min(self.steps.len() - 1);
         &mut self.steps[index]
@@ -114,9 +121,10 @@ impl Observer for Recording {
     }
 
     fn round(&mut self, now: f64, cluster: &Cluster) {
-        self.peak_replicas = self.peak_replicas.max(cluster.replicas());
-        let step = self.step(now);
-        step.replicas += f64::from(cluster.replicas());
-        step.rounds += 1.0;
+        self.fleet(now, cluster.replicas());
+    }
+
+    fn round_of_pools(&mut self, now: f64, [prefill, decode]: [u32; 2]) {
+        self.fleet(now, prefill + decode);
     }
 }

@@ -1,5 +1,6 @@
 mod cluster;
 mod manifests;
+mod pools;
 mod queueing;
 mod report;
 mod samples;

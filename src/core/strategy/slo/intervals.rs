@@ -106,7 +106,7 @@ pub struct Interval {
 impl Interval {
     /// Without the work that the other pool did.
     fn of(self, pool: Pool, finished: f64) -> Self {
-        // SGLang keeps the prompts that it is reading in a queue, and counts none as running.
+        // Older SGLang counts no request as running on a prefill pod, so its queues show that it is at work.
         let at_work =
             |gauges: Gauges| Gauges { running: gauges.running.max(gauges.waiting.min(1.0)), ..gauges };
         match pool {
@@ -146,7 +146,8 @@ pub struct Activity {
 }
 
 impl Activity {
-    fn add(&mut self, interval: &Interval) {
+    /// A queue that is no longer than the requests of `passing_seconds` does not count as standing.
+    fn add(&mut self, interval: &Interval, passing_seconds: f64) {
         let Interval { seconds, before, after, .. } = interval;
         self.pods.answered += 1;
         self.prompt_tokens += interval.prompt_tokens / seconds;
@@ -157,7 +158,8 @@ impl Activity {
         self.refusals += interval.refused / seconds;
         self.running += after.running;
         self.busy += u32::from(after.running + after.waiting + interval.generated_tokens > 0.0);
-        self.queues.extend(Some(before.waiting.min(after.waiting)).filter(|queue| *queue > 0.0));
+        let passing = if passing_seconds > 0.0 { passing_seconds * interval.requests / seconds } else { 0.0 };
+        self.queues.extend(Some(before.waiting.min(after.waiting)).filter(|queue| *queue > passing));
     }
 }
 
@@ -175,6 +177,11 @@ impl<N: Default> Pods<N> {
         let seconds = self.last_round.replace(now).map_or(0.0, |last| (now - last).as_secs_f64());
         let mut activity = Activity { seconds, ..Activity::default() };
         let pool = round.policy.objective.map(|objective| objective.pool).unwrap_or_default();
+        // A decode pod with room to spare counts a request as waiting until its cache has come: in vLLM
+        // for the transfer, and in SGLang for all of its prefill too.
+        let handover = round.policy.objective.filter(|_| pool == Pool::Decode);
+        let passing_seconds =
+            handover.and_then(|objective| objective.time_to_first_token).unwrap_or_default().as_secs_f64();
         let find = |need: &Need| round.policy.signals.iter().position(|signal| signal.name == need.name);
         let loads = NEEDS.each_ref().map(|need| find(need).and_then(|place| round.loads.get(place)));
         for (index, pod) in round.snapshot.pods.iter().enumerate() {
@@ -185,7 +192,7 @@ impl<N: Default> Pods<N> {
             match self.interval(pod.id, pool, loads.map(sample)) {
                 Ok((interval, note)) => {
                     each(&interval, note);
-                    activity.add(&interval);
+                    activity.add(&interval, passing_seconds);
                 }
                 Err(evidence) => activity.pods.add(evidence),
             }
@@ -247,6 +254,30 @@ impl<N: Default> Pods<N> {
 mod tests {
     use super::*;
     use crate::core::Tail;
+
+    #[test]
+    fn requests_on_their_way_to_a_decode_pod_are_not_a_standing_queue() {
+        let standing = |waiting, passing_seconds| {
+            let at = Duration::ZERO;
+            let gauges = Gauges { at, waiting_at: at, running: 40.0, waiting, cache_usage: 0.3 };
+            let interval = Interval {
+                seconds: 2.0,
+                before: gauges,
+                after: gauges,
+                prompt_tokens: 0.0,
+                generated_tokens: 4000.0,
+                requests: 10.0,
+                refused: 0.0,
+                steps: 0.0,
+                first_tokens: Timed::default(),
+                paces: Timed::default(),
+            };
+            let mut activity = Activity::default();
+            activity.add(&interval, passing_seconds);
+            activity.queues.len()
+        };
+        assert_eq!([standing(4.0, 2.0), standing(11.0, 2.0), standing(4.0, 0.0)], [0, 1, 1]);
+    }
 
     #[test]
     fn lateness_inside_a_bucket_follows_an_exponential_tail() {
