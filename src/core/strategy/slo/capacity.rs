@@ -13,11 +13,10 @@
 //! tokens taking a share `u` of the time, a step lasts `a / (1 - u)`, which a limit on it turns into
 //! a limit on `u`.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::intervals::Interval;
+use crate::core::{Objective, Pool};
 
 /// A prompt is counted whole when it ends, so short spans would credit it to the wrong one.
 const SPAN_SECONDS: f64 = 20.0;
@@ -29,6 +28,8 @@ const MEMORY_SECONDS: f64 = 600.0;
 const EXTRAPOLATION: f64 = 2.0;
 /// Steps vary, so the mean one is planned at this share of a limit on them.
 const PACE: f64 = 0.7;
+/// On a decode pod no prompt lengthens a step, and only the batch varies.
+const DECODE_PACE: f64 = 0.85;
 /// Rounds that a pod must keep a queue beside an unchanging batch to show the batch's limit.
 const ROUNDS_AT_LIMIT: u32 = 3;
 
@@ -145,8 +146,8 @@ impl Capacity {
     }
 
     /// The costs under whichever limit binds this `mix` of prompt and generated tokens, once there is
-    /// enough to go on. `stated` is the limit on a batch, and `pace` that on the time a token.
-    pub fn costs(&self, stated: Option<u32>, pace: Option<Duration>, mix: [f64; 2]) -> Option<Costs> {
+    /// enough to go on. `stated` is the limit on a batch.
+    pub fn costs(&self, stated: Option<u32>, objective: &Objective, mix: [f64; 2]) -> Option<Costs> {
         let [step, prompt, generated] = self.fit?;
         let (running, usage) = self.cache;
         // A server with several engines runs the stated number on each.
@@ -158,9 +159,10 @@ impl Capacity {
             seconds_per_generated_token: generated,
         };
         let full = costs(prompt, generated + step / batch.max(1.0));
-        let paced = pace.map(|pace| {
+        let planned = if objective.pool == Pool::Decode { DECODE_PACE } else { PACE };
+        let paced = objective.time_per_output_token.map(|pace| {
             // A limit that even an idle replica barely keeps is not chased without end.
-            let share = (1.0 - step / (PACE * pace.as_secs_f64())).max(0.2);
+            let share = (1.0 - step / (planned * pace.as_secs_f64())).max(0.2);
             costs(prompt / share, generated / share)
         });
         let dearer = paced.filter(|paced| paced.of(mix[0], mix[1]) > full.of(mix[0], mix[1]));

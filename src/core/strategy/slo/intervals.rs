@@ -192,7 +192,12 @@ impl<N: Default> Pods<N> {
             match self.interval(pod.id, pool, loads.map(sample)) {
                 Ok((interval, note)) => {
                     each(&interval, note);
+                    let busy = activity.busy;
                     activity.add(&interval, passing_seconds);
+                    // A prompt that is read in one step is over before vLLM sets its gauges.
+                    if pool == Pool::Prefill && interval.requests > 0.0 {
+                        activity.busy = busy + 1;
+                    }
                 }
                 Err(evidence) => activity.pods.add(evidence),
             }

@@ -194,8 +194,8 @@ impl Slo {
             }
             blend(&mut self.saturated, seen.queues.len() as f64, seen.seconds / MIX_SECONDS);
             self.capacity.refit(seen.seconds);
-            let (stated, pace) = (round.snapshot.workload.batch_limit, objective.time_per_output_token);
-            self.costs = self.capacity.costs(stated, pace, [self.mix[0], self.mix[1]]).or(self.costs);
+            let stated = round.snapshot.workload.batch_limit;
+            self.costs = self.capacity.costs(stated, objective, [self.mix[0], self.mix[1]]).or(self.costs);
         }
         seen
     }
