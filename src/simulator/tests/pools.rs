@@ -65,26 +65,27 @@ fn a_wait_for_decode_delays_the_tokens_after_the_first() {
 fn longer_prompts_grow_mainly_prefill_and_longer_outputs_only_decode() {
     let settled = |prompt, output| {
         let workload = poisson(15.0, 22_500, |random| (around(prompt, random), around(output, random)));
-        *run(&workload, &setup(), [4, 4], [100, 100]).replicas.last().unwrap()
+        *run(&workload, &setup(), [3, 2], [100, 100]).replicas.last().unwrap()
     };
     let all @ [usual, prompts, outputs] =
         [settled(1000.0, 250.0), settled(3000.0, 250.0), settled(1000.0, 750.0)];
     assert!(
-        prompts[0] >= 2 * usual[0] && prompts[0] - usual[0] > prompts[1].saturating_sub(usual[1]),
+        prompts[0] >= usual[0] + 3 && prompts[0] - usual[0] > prompts[1].saturating_sub(usual[1]),
         "{all:?}"
     );
-    assert!(outputs[0] == usual[0] && outputs[1] >= 2 * usual[1], "{all:?}");
+    assert!(outputs[0] == usual[0] && outputs[1] >= usual[1] + 2, "{all:?}");
 }
 
 #[test]
 fn a_starved_prefill_pool_does_not_let_decode_shrink() {
-    let workload = chat(12.0, 1200.0);
-    let fewest = |prefill| {
-        let seen = run(&workload, &setup(), [prefill, 8], [prefill, 100]);
-        seen.replicas.iter().map(|replicas| replicas[1]).min().unwrap()
+    // The replies get short after 400 s, and the prompts are work for one and a half replicas throughout.
+    let mut outputs = std::iter::repeat_n(1000, 4800);
+    let workload = poisson(12.0, 18_000, |_| (1200, outputs.next().unwrap_or(50)));
+    let shrinks = |prefill| {
+        let seen = run(&workload, &setup(), [prefill, 5], [prefill, 100]);
+        seen.replicas.windows(2).any(|rounds| rounds[1][1] < rounds[0][1])
     };
-    assert_eq!(fewest(1), 8);
-    assert!(fewest(4) < 8);
+    assert_eq!([shrinks(1), shrinks(4)], [false, true]);
 }
 
 #[test]
