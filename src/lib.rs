@@ -3,6 +3,7 @@
 //! The product is the `inferscale` binary. This library exists so that it can be benchmarked and
 //! fuzzed; only [`main`] is a stable interface.
 
+mod activator;
 mod api;
 mod cli;
 mod cluster;
@@ -13,6 +14,7 @@ mod files;
 pub mod harness;
 mod inspect;
 mod metrics;
+mod net;
 mod profile;
 mod simulator;
 mod sources;

@@ -191,7 +191,9 @@ spec:
                 minimum: 1.0
                 type: integer
               metricsSources:
-                description: The metrics to scale on. The one that asks for the most replicas wins.
+                description: >-
+                  The metrics to scale on. The one that asks for the most replicas wins. Under
+                  SLO they are optional, and can wake the workload.
                 items:
                   properties:
                     absent:
@@ -700,10 +702,8 @@ spec:
               message: metricsSources needs at least one source
               rule: has(self.metricsSources) || self.scalingStrategy == 'SLO'
             - fieldPath: .objective
-              message: >-
-                SLO takes an objective in place of metricsSources, and no other strategy takes
-                one
-              rule: "self.scalingStrategy == 'SLO' ? has(self.objective) && !has(self.metricsSources) : !has(self.objective)"
+              message: SLO needs an objective, and no other strategy takes one
+              rule: "self.scalingStrategy == 'SLO' ? has(self.objective) : !has(self.objective)"
             - fieldPath: .subTargetSelector
               message: subTargetSelector is only for a StormService; remove it
               rule: "!has(self.subTargetSelector) || self.scaleTargetRef.kind == 'StormService'"
@@ -847,7 +847,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   plan:
-                    description: The arithmetic of the SLO strategy, which has no sources.
+                    description: The arithmetic of the SLO strategy.
                     properties:
                       lateWithoutQueueing:
                         description: >-
@@ -1217,7 +1217,7 @@ spec:
                         minimum: 0.0
                         type: integer
                       plan:
-                        description: The arithmetic of the SLO strategy, which has no sources.
+                        description: The arithmetic of the SLO strategy.
                         properties:
                           lateWithoutQueueing:
                             description: >-

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::spec::Spec;
 use super::{Findings, Source, annotations, behavior, controls, objective, prefill};
-use crate::core::{Kind, Limits, Objective, Policy, Pool, Settings};
+use crate::core::{Kind, Limits, Objective, Policy, Pool, Settings, Signal};
 use crate::metrics::Table;
 use crate::text::{clip, duration};
 
@@ -49,7 +49,7 @@ impl Metadata {
 pub struct Config {
     pub target: TargetRef,
     pub settings: Settings,
-    /// With an objective, these are the metrics that the strategy reads for it.
+    /// With an objective, the metrics that the strategy reads for it come first.
     pub sources: Vec<Source>,
     pub objective: Option<Objective>,
     pub limits: Limits,
@@ -122,12 +122,10 @@ impl Config {
         if let Some(behavior) = &spec.behavior {
             behavior::apply(behavior, &mut settings, findings);
         }
-        let (objective, implied) = objective::parse(spec, pool, findings);
-        let sources = if settings.strategy.takes_objective() {
-            implied
-        } else {
-            sources(spec, settings.strategy, findings)
-        };
+        let (objective, mut sources) = objective::parse(spec, pool, findings);
+        if !settings.strategy.takes_objective() || spec.metrics_sources.is_some() {
+            sources.extend(written_sources(spec, settings.strategy, findings));
+        }
         let limits = controls::limits(spec, &sources, &extras, findings);
         let target = target(metadata.namespace.as_deref(), spec, extras.storm_replica_mode, findings);
 
@@ -164,7 +162,14 @@ impl Config {
     pub fn policy(&self, table: &Table) -> Policy {
         Policy {
             settings: self.settings.clone(),
-            signals: self.sources.iter().map(|source| source.signal(table)).collect(),
+            signals: self
+                .sources
+                .iter()
+                .map(|source| Signal {
+                    is_extra: self.objective.is_some() && !source.query.implied,
+                    ..source.signal(table)
+                })
+                .collect(),
             objective: self.objective,
             limits: self.limits.clone(),
         }
@@ -193,7 +198,7 @@ fn set_windows(
     }
 }
 
-fn sources(spec: &Spec, strategy: Kind, findings: &mut Findings) -> Vec<Source> {
+fn written_sources(spec: &Spec, strategy: Kind, findings: &mut Findings) -> Vec<Source> {
     let specs = spec.metrics_sources.as_deref().unwrap_or_default();
     if specs.is_empty() {
         findings.error("spec.metricsSources", "needs at least one source");

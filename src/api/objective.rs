@@ -69,12 +69,6 @@ pub fn parse(spec: &Spec, pool: Pool, findings: &mut Findings) -> (Option<Object
         }
         (false, None) => return Default::default(),
     };
-    if spec.metrics_sources.is_some() {
-        findings.error(
-            "spec.metricsSources",
-            format!("{name} chooses its own metrics; remove it, and put any port or path in objective"),
-        );
-    }
     if spec.observe_window_seconds.or(spec.panic_window_seconds).is_some() {
         findings.warn(
             "spec.observeWindowSeconds",

@@ -180,6 +180,7 @@ impl Source {
             origin,
             is_level: self.is_level,
             activation: self.activation,
+            is_extra: false,
         }
     }
 }

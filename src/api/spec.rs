@@ -39,8 +39,8 @@ use crate::core::Kind;
     .message("minReplicas must not be above maxReplicas").field_path(".minReplicas"))]
 #[x_kube(validation = Rule::new("has(self.metricsSources) || self.scalingStrategy == 'SLO'")
     .message("metricsSources needs at least one source").field_path(".metricsSources"))]
-#[x_kube(validation = Rule::new("self.scalingStrategy == 'SLO' ? has(self.objective) && !has(self.metricsSources) : !has(self.objective)")
-    .message("SLO takes an objective in place of metricsSources, and no other strategy takes one").field_path(".objective"))]
+#[x_kube(validation = Rule::new("self.scalingStrategy == 'SLO' ? has(self.objective) : !has(self.objective)")
+    .message("SLO needs an objective, and no other strategy takes one").field_path(".objective"))]
 #[x_kube(validation = Rule::new("!has(self.subTargetSelector) || self.scaleTargetRef.kind == 'StormService'")
     .message("subTargetSelector is only for a StormService; remove it").field_path(".subTargetSelector"))]
 #[x_kube(validation = Rule::new("!has(self.prefill) || self.scalingStrategy == 'SLO'")
@@ -61,7 +61,8 @@ pub struct Spec {
     /// KPA follows a long window and panics on a short one. APA follows a long window, with
     /// tolerances. HPA is Kubernetes' algorithm over a short window. SLO keeps a latency objective.
     pub scaling_strategy: Kind,
-    /// The metrics to scale on. The one that asks for the most replicas wins.
+    /// The metrics to scale on. The one that asks for the most replicas wins. Under SLO they are
+    /// optional, and can wake the workload.
     #[schemars(length(min = 1, max = 16))]
     pub metrics_sources: Option<Vec<MetricSource>>,
     /// The latency to keep, under SLO.

@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand.
 
 mod access;
+mod activator;
 mod check;
 mod compare;
 mod convert;
@@ -41,6 +42,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Activator(activator::Args),
     Status(status::Args),
     Explain(explain::Args),
     /// Keep an autoscaler reading and reporting, and let it move nothing
@@ -127,6 +129,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(args) => block_on(run::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
+        Command::Activator(args) => activator::run(args),
         Command::Status(args) => block_on(status::run(args)),
         Command::Pause(args) => block_on(hold::run(args, Some(crate::core::Hold::Paused))),
         Command::Resume(args) => block_on(hold::run(args, None)),

@@ -87,7 +87,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn start_logging(format: Format, level: &str) -> Result<()> {
+pub(super) fn start_logging(format: Format, level: &str) -> Result<()> {
     // A bare word would be taken for a module's name, and silence the log. The libraries repeat,
     // on every retry, errors that the controller reports once.
     let filter = match level.contains('=') {
@@ -104,7 +104,7 @@ fn start_logging(format: Format, level: &str) -> Result<()> {
 }
 
 /// `:8080` is every address, as in Go.
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
     let full = if text.starts_with(':') {
         format!("[::]{text}")
     } else {

@@ -7,6 +7,7 @@ mod devices;
 mod members;
 mod pod;
 mod selector;
+mod shutdown;
 mod target;
 mod workload;
 
@@ -16,6 +17,7 @@ pub use devices::Devices;
 pub use members::{Fleet, Member, Members};
 pub use pod::{DELETION_COST, Pod, PodObject};
 pub use selector::Selector;
+pub use shutdown::Shutdown;
 pub use target::{FIELD_MANAGER, Scale, TargetKind, json_patch};
 pub use workload::Workload;
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Lifecycle;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
-use super::Devices;
+use super::{Devices, Shutdown};
 use crate::api::{Port, parse_quantity};
 use crate::text::clip;
 
@@ -43,6 +44,7 @@ pub struct Pod {
     pub batch_limit: Option<u32>,
     /// What it holds, or is about to: nothing once it has ended, or while it finds no node.
     pub devices: Devices,
+    pub shutdown: Shutdown,
     ports: Box<[(Option<String>, u16)]>,
 }
 
@@ -87,6 +89,7 @@ pub struct PodObject {
 struct Spec {
     containers: Vec<Container>,
     init_containers: Vec<Container>,
+    termination_grace_period_seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -97,6 +100,7 @@ struct Container {
     restart_policy: String,
     command: Vec<String>,
     args: Vec<String>,
+    lifecycle: Option<Box<Lifecycle>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -139,15 +143,46 @@ impl Container {
         Devices::of_container(all.filter_map(|(name, count)| Some((name.as_str(), parse_quantity(count)?))))
     }
 
-    /// The flag may be inside a shell's script.
-    fn batch_limit(&self) -> Option<u32> {
-        let words = self
-            .command
-            .iter()
-            .chain(&self.args)
-            .flat_map(|text| text.split([' ', '\t', '\n', '\\', '=', '"', '\'', ';']));
-        let is_flag = |word: &str| word.starts_with("--") && BATCH_FLAGS.contains(&&*word.replace('_', "-"));
-        words.filter(|word| !word.is_empty()).skip_while(|word| !is_flag(word)).nth(1)?.parse().ok()
+    fn flag(&self, spellings: &[&str]) -> Option<&str> {
+        word_after(self.command.iter().chain(&self.args), |word| {
+            word.starts_with("--") && spellings.contains(&&*word.replace('_', "-"))
+        })
+    }
+
+    fn pre_stop_seconds(&self) -> Option<u32> {
+        let Some(hook) = self.lifecycle.as_ref().and_then(|lifecycle| lifecycle.pre_stop.as_ref()) else {
+            return Some(0);
+        };
+        let script = hook.exec.iter().flat_map(|exec| exec.command.iter().flatten());
+        match &hook.sleep {
+            Some(sleep) => sleep.seconds.try_into().ok(),
+            None if word_after(script.clone(), |word| matches!(word, "while" | "until")).is_some() => None,
+            None => word_after(script, |word| word.rsplit('/').next() == Some("sleep"))?.parse().ok(),
+        }
+    }
+}
+
+/// The word may be inside a shell's script.
+fn word_after<'a>(
+    command: impl Iterator<Item = &'a String>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Option<&'a str> {
+    let words = command.flat_map(|text| text.split([' ', '\t', '\n', '\\', '=', '"', '\'', ';']));
+    words.filter(|word| !word.is_empty()).skip_while(|word| !is_wanted(word)).nth(1)
+}
+
+impl Spec {
+    fn shutdown(&self) -> Shutdown {
+        let timeout = self.containers.iter().find_map(|one| one.flag(&["--shutdown-timeout"]));
+        let has_file = self.containers.iter().any(|one| one.flag(&["--config"]).is_some());
+        Shutdown {
+            grace_seconds: self.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or(u32::MAX),
+            pre_stop_seconds: self
+                .containers
+                .iter()
+                .try_fold(0, |most: u32, one| Some(most.max(one.pre_stop_seconds()?))),
+            vllm_seconds: timeout.map_or((!has_file).then_some(0), |text| text.parse().ok()),
+        }
     }
 }
 
@@ -193,7 +228,8 @@ impl From<PodObject> for Pod {
             deletion_cost: metadata.annotations.and_then(|all| all.get(DELETION_COST)?.parse().ok()),
             cpu_request: request("cpu"),
             memory_request: request("memory"),
-            batch_limit: spec.containers.iter().find_map(Container::batch_limit),
+            batch_limit: spec.containers.iter().find_map(|one| one.flag(&BATCH_FLAGS)?.parse().ok()),
+            shutdown: spec.shutdown(),
             ports: containers()
                 .flat_map(|one| &one.ports)
                 .map(|port| (port.name.clone(), port.container_port))
@@ -252,6 +288,21 @@ mod tests {
                 Pod::from_json(json!({"metadata": {}, "spec": {"containers": [{"args": args}]}})).batch_limit,
                 limit
             );
+        }
+    }
+
+    #[test]
+    fn the_time_to_shut_down_is_read_from_the_hook_and_the_command_line() {
+        let exec = |script: &str| json!({"exec": {"command": ["sh", "-c", script]}});
+        for (hook, args, expected) in [
+            (json!(null), json!([]), (Some(0), Some(0))),
+            (json!({"sleep": {"seconds": 10}}), json!(["--shutdown-timeout", "90"]), (Some(10), Some(90))),
+            (exec("/bin/sleep 15"), json!(["--shutdown_timeout=$(T)"]), (Some(15), None)),
+            (exec("while busy; do sleep 1; done"), json!(["--config", "a.yaml"]), (None, None)),
+        ] {
+            let spec = json!({"containers": [{"args": args, "lifecycle": {"preStop": hook}}]});
+            let shutdown = Pod::from_json(json!({"metadata": {}, "spec": spec})).shutdown;
+            assert_eq!((shutdown.pre_stop_seconds, shutdown.vllm_seconds), expected);
         }
     }
 

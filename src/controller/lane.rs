@@ -11,6 +11,7 @@ use super::autoscaler::{Autoscaler, DUPLICATE, Parsed};
 use super::budgets::Seat;
 use super::cache::Stale;
 use super::capacity::Capacity;
+use super::draining::Draining;
 use super::publisher::Publisher;
 use super::report::{Report, Verdict};
 use super::shadow::Shadow;
@@ -54,6 +55,7 @@ struct Session {
     collector: Collector,
     actor: Actor,
     capacity: Capacity,
+    draining: Draining,
     swings: Swings,
 }
 
@@ -93,7 +95,7 @@ impl Lane {
         let (view, survey, epoch) = session.gather(shared, autoscaler, tick, report).await?;
         let target = &session.target.reference.clone();
         if session.uid.replace(view.scale.uid.clone()).is_none_or(|uid| uid != view.scale.uid) {
-            (session.actor, session.capacity, session.swings) = Default::default();
+            (session.actor, session.capacity, session.draining, session.swings) = Default::default();
             self.shadow.restart();
         }
 
@@ -135,6 +137,7 @@ impl Lane {
             None => Verdict::yes("NoOscillation", "the fleet does not keep reversing direction"),
         };
         let (api, members) = (&shared.context.api, &survey.members);
+        report.drains = session.draining.check(shared, namespace, config, members);
         if !shared.shadow {
             let hpa = shared.watches.hpa_on(namespace, target);
             report.sole_writer = session.actor.writers.check(now, target, &view, hpa);
@@ -186,6 +189,7 @@ impl Session {
             collector: Collector::new(shared.context.clone(), &autoscaler.namespace, config),
             actor: Actor::default(),
             capacity: Capacity::default(),
+            draining: Draining::default(),
             swings: Swings::default(),
         }
     }

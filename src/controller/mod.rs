@@ -12,6 +12,7 @@ mod budgets;
 mod cache;
 mod capacity;
 mod deletion_cost;
+mod draining;
 mod gate;
 mod lane;
 mod leader;
@@ -103,7 +104,7 @@ pub async fn run(options: Options) -> Result<()> {
 
     let mut tasks = JoinSet::new();
     if let Some(address) = options.listen {
-        let listener = server::bind(address).await;
+        let listener = crate::net::bind(address);
         tasks.spawn(server::serve(
             listener.with_context(|| format!("cannot listen on {address}; change --listen"))?,
             shared.clone(),

@@ -253,7 +253,7 @@ fn matters(old: &Status, new: &Status) -> bool {
     fn essence(condition: &Condition) -> impl PartialEq {
         let quotes_figures = matches!(
             condition.type_.as_str(),
-            "Ready" | "ScalingLimited" | "CapacityAvailable" | "GPUBudget"
+            "Ready" | "ScalingLimited" | "CapacityAvailable" | "GPUBudget" | "DrainsSafely"
         ) || condition.reason == "SomePodsSilent";
         (
             &condition.type_,

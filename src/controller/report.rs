@@ -77,6 +77,7 @@ pub struct Report {
     pub sole_writer: Verdict,
     pub capacity: Verdict,
     pub steady: Verdict,
+    pub drains: Option<Verdict>,
     /// After this round's change, if it made one.
     pub fleet: Option<Fleet>,
     /// Those that its pods hold, and those of one replica.
@@ -247,6 +248,7 @@ impl Report {
         ]
         .into_iter()
         .chain(budget.map(|budget| ("GPUBudget", budget)))
+        .chain(self.drains.clone().map(|drains| ("DrainsSafely", drains)))
     }
 
     /// Each source's load per ready replica over its target: "15.67/10, 0.4/0.5".

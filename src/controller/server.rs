@@ -1,6 +1,5 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -16,13 +15,6 @@ use super::cache::Stale;
 
 /// For this long a watch may go unanswered before the process counts as unhealthy.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// `[::]` takes IPv4 connections too, and gives way to `0.0.0.0` on a host without IPv6.
-pub async fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let fallback =
-        (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
-    TcpListener::bind([address].into_iter().chain(fallback).collect::<Vec<_>>().as_slice()).await
-}
 
 pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let routes = Router::new()

@@ -140,8 +140,7 @@ fn sleep_below_activation(policy: &Policy, loads: &[Load], basis: &Basis, trail:
         activation.is_some_and(|least| loads[*place].measured.is_some_and(|value| value <= least))
     };
     if let Some(place) = (0..loads.len()).find(sleeps) {
-        let waking =
-            basis.answers().enumerate().filter(|(place, _)| !sleeps(place)).filter_map(|(_, answer)| answer);
+        let waking = basis.parts().filter(|(place, _)| !sleeps(place)).filter_map(|(_, answer)| answer);
         trail.apply(waking.max().unwrap_or(0), Reason::BelowActivation(place));
     }
 }
@@ -209,7 +208,7 @@ impl Run {
     /// outage; "the current size" would restart them on every failed scrape.
     fn hear(&mut self, basis: &Basis, current: u32, trail: &mut Trail) -> u32 {
         let mut recommended = None;
-        for (place, answer) in basis.answers().enumerate() {
+        for (place, answer) in basis.parts() {
             self.answers.resize(self.answers.len().max(place + 1), None);
             let last = &mut self.answers[place];
             *last = answer.or(*last);

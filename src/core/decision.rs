@@ -53,6 +53,8 @@ pub struct Pursuit {
     /// Present only when it is more than the objective allows.
     pub late_without_queueing: Option<f64>,
     pub as_partner: Partner,
+    /// The place of each of the user's own signals, with its arithmetic if it has a value.
+    pub extras: Vec<(usize, Option<Working>)>,
 }
 
 /// In fully busy replicas.
@@ -108,6 +110,8 @@ pub enum Reason {
     Held(Hold),
     OtherPoolBehind,
     Budget,
+    Idle,
+    InUse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,15 +180,31 @@ impl Pursuit {
 }
 
 impl Basis {
-    /// What each part asks for; nothing from one that is blind.
-    pub(super) fn answers(&self) -> impl Iterator<Item = Option<u32>> {
-        let (workings, pursuit) = match self {
-            Self::Targets(workings) => (&workings[..], None),
-            Self::Objective(pursuit) => {
-                (&[][..], Some((pursuit.pods.answered > 0).then(|| pursuit.answer())))
-            }
+    /// The place of each signal with a target, and its arithmetic if it has a value.
+    pub fn workings(&self) -> impl Iterator<Item = (usize, Option<&Working>)> {
+        let (all, extras) = match self {
+            Self::Targets(workings) => (&workings[..], &[][..]),
+            Self::Objective(pursuit) => (&[][..], &pursuit.extras[..]),
         };
-        workings.iter().map(|working| working.as_ref().map(Working::answer)).chain(pursuit)
+        all.iter()
+            .map(Option::as_ref)
+            .enumerate()
+            .chain(extras.iter().map(|(place, working)| (*place, working.as_ref())))
+    }
+
+    /// What each part asks for, by the place of its first signal; nothing from one that is blind.
+    pub(super) fn parts(&self) -> impl Iterator<Item = (usize, Option<u32>)> {
+        let pursuit = match self {
+            Self::Targets(_) => None,
+            Self::Objective(pursuit) => Some((0, (pursuit.pods.answered > 0).then(|| pursuit.answer()))),
+        };
+        pursuit
+            .into_iter()
+            .chain(self.workings().map(|(place, working)| (place, working.map(Working::answer))))
+    }
+
+    pub(super) fn answers(&self) -> impl Iterator<Item = Option<u32>> {
+        self.parts().map(|(_, answer)| answer)
     }
 }
 

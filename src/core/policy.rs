@@ -12,7 +12,7 @@ use crate::text::{duration, number};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub settings: Settings,
-    /// The user's sources, or what the strategy reads for an objective.
+    /// What the strategy reads for an objective, if there is one, and then the user's sources.
     pub signals: Vec<Signal>,
     pub objective: Option<Objective>,
     pub limits: Limits,
@@ -29,6 +29,8 @@ pub struct Signal {
     pub is_level: bool,
     /// It wakes a workload from zero only while it is above this.
     pub activation: Option<f64>,
+    /// The user's own source beside an objective, with a real target.
+    pub is_extra: bool,
 }
 
 /// A `targetValue`, above zero.
@@ -122,6 +124,7 @@ impl Signal {
             origin: 0,
             is_level: false,
             activation: None,
+            is_extra: false,
         }
     }
 }

@@ -163,11 +163,19 @@ fn note_what_was_seen(look: &Look, config: &Config, findings: &mut Findings) {
     if let Some(note) = &look.note {
         findings.warn("spec.maxReplicas", note);
     }
+    if let Some(advice) = &look.cuts_requests {
+        findings.warn("spec.scaleTargetRef", advice);
+    }
+    let implied = config.sources.iter().filter(|source| source.query.implied).count();
     for (index, source) in look.sources.iter().enumerate() {
         let Some(why) = &source.failure else { continue };
-        let field = config.objective.map_or(format!("spec.metricsSources[{index}]"), |objective| {
-            if objective.pool == Pool::Prefill { "spec.prefill" } else { "spec.objective" }.into()
-        });
+        let field = match index.checked_sub(implied) {
+            Some(index) => format!("spec.metricsSources[{index}]"),
+            None if config.objective.is_some_and(|objective| objective.pool == Pool::Prefill) => {
+                "spec.prefill".into()
+            }
+            None => "spec.objective".into(),
+        };
         let message = format!("{}: {}", why.reason, why.message);
         if UNPROVEN.contains(&why.reason) {
             findings.warn(field, message)

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::api::Config;
 use crate::api::status::Decision;
+use crate::api::{Config, Source};
 use crate::cluster::{Members, Trouble};
 use crate::core::{Checkpoint, Load, State, step};
 use crate::metrics::Found;
-use crate::sources::{Collector, Context, Replies, Reply};
+use crate::sources::{Collector, Context, Lengths, Replies, Reply};
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(2);
 /// Enough for a rate's two samples, and for servers to show their unit.
@@ -29,6 +29,9 @@ pub struct Look {
     pub set_to_zero: bool,
     #[serde(skip)]
     pub note: Option<String>,
+    /// Why a scale-down would cut requests, with the fix.
+    #[serde(skip)]
+    pub cuts_requests: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -85,12 +88,19 @@ pub async fn look(
         }
         tokio::time::sleep(BETWEEN_ROUNDS).await;
     };
-    let source = |(replies, load)| SourceLook::new(context, replies, load, config.objective.is_none());
+    let source = |((replies, load), source): (_, &Source)| {
+        SourceLook::new(context, replies, load, !source.query.implied)
+    };
     let decision = Decision::of(&proposal, &policy);
+    let served = match Lengths::probe(context, namespace, config, &members) {
+        Some(probe) => probe.await,
+        None => None,
+    };
     Ok(Look {
+        cuts_requests: served.and_then(|served| served.advice(&members)),
         replicas: scale.replicas,
         ready: members.fleet.ready,
-        sources: survey.sources.iter().zip(&proposal.loads).map(source).collect(),
+        sources: survey.sources.iter().zip(&proposal.loads).zip(&config.sources).map(source).collect(),
         set_to_zero: decision.is_none(),
         decision: decision.unwrap_or_default(),
         note: scale.note(proposal.bounds.max),

@@ -27,6 +27,8 @@ pub struct Query {
     pub optional: bool,
     /// The user's word that it is 0 on any good page that lacks it.
     pub absent_is_zero: bool,
+    /// A histogram's statistic is of every request since the server started.
+    pub since_start: bool,
 }
 
 impl Query {

@@ -56,6 +56,12 @@ impl Meter {
                 let value = Absence::check(candidate.combine.of(values()).unwrap_or(0.0))?;
                 return Ok(Measure { largest: values().fold(0.0, f64::max), ..plain(value) });
             }
+            Figures::Histogram(series) if query.since_start => {
+                let of_one = |one: &Histogram| {
+                    query.statistic.quantile().map_or(one.mean(), |share| one.quantile(share))
+                };
+                return Absence::check(series.values().filter_map(of_one).fold(0.0, f64::max)).map(plain);
+            }
             Figures::Counter(series) => self.past(candidate, now).rate(candidate, series, now).map(plain),
             Figures::Histogram(series) => {
                 self.past(candidate, now).statistic(candidate, series, query, window, now)

@@ -11,6 +11,7 @@ mod failure;
 mod feed;
 mod guard;
 pub mod http;
+mod lengths;
 mod metrics_api;
 mod orca;
 mod pace;
@@ -28,6 +29,7 @@ use tokio::time::Instant;
 pub use collector::Collector;
 pub use failure::Failure;
 pub use guard::Guard;
+pub use lengths::Lengths;
 pub use replies::{Replies, Reply};
 pub use survey::Survey;
 

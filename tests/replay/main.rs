@@ -6,6 +6,18 @@
 mod engine;
 mod live;
 
+/// What the engine model takes from the library's core, which is private.
+#[allow(dead_code, reason = "these pods serve whole requests")]
+mod core {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub enum Pool {
+        #[default]
+        Whole,
+        Prefill,
+        Decode,
+    }
+}
+
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};

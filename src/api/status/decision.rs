@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use crate::core::{self, Basis, Census, Change, Load, Policy, Proposal, Reason, Way, ceil};
+use crate::core::{self, Census, Change, Load, Policy, Proposal, Reason, Way, ceil};
 use crate::text::{count, duration, number};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,7 +21,7 @@ pub struct Decision {
     pub sources: Vec<Advice>,
     /// The rules that then changed the largest advice, in order.
     pub steps: Vec<Step>,
-    /// The arithmetic of the SLO strategy, which has no sources.
+    /// The arithmetic of the SLO strategy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
 }
@@ -103,6 +103,8 @@ pub enum Rule {
     Paused,
     OtherPoolBehind,
     Budget,
+    Idle,
+    InUse,
     /// A rule of a newer release, read from a status.
     #[serde(other)]
     Other,
@@ -192,6 +194,8 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
         Reason::OtherPoolBehind => {
             (Rule::OtherPoolBehind, "the other pool, which is behind and may hide demand".into())
         }
+        Reason::Idle => (Rule::Idle, "the lack of any request".into()),
+        Reason::InUse => (Rule::InUse, "the requests that it serves".into()),
         Reason::Budget => (Rule::Budget, "the GPU budget".into()),
         Reason::Held(hold) => (Rule::Paused, hold.to_string()),
         Reason::FirstSamples => (Rule::JustStarted, "the first samples, while no queue is long".into()),
@@ -215,23 +219,19 @@ impl Decision {
             steps: steps(&proposal.steps),
             ..Self::default()
         };
-        match proposal.basis.as_ref()? {
-            Basis::Objective(pursuit) => decision.plan = Some(Plan::of(pursuit, policy)),
-            Basis::Targets(workings) => {
-                for ((signal, load), working) in policy.signals.iter().zip(&proposal.loads).zip(workings) {
-                    let Load { target, measured, census, times, .. } = *load;
-                    let working = working.as_ref().zip(measured).map(|(working, measured)| Working {
-                        measured,
-                        total: working.total,
-                        mean: working.mean,
-                        window_seconds: working.window.as_secs_f64(),
-                        wanted: working.wanted,
-                        steps: steps(&working.steps),
-                    });
-                    let (metric, pods) = (signal.name.clone(), census.map(PodTally::from));
-                    decision.sources.push(Advice { metric, target, pods, ready_replicas: times, working });
-                }
-            }
+        decision.plan = proposal.pursuit().map(|pursuit| Plan::of(pursuit, policy));
+        for (place, working) in proposal.basis.as_ref()?.workings() {
+            let Load { target, measured, census, times, .. } = proposal.loads[place];
+            let working = working.zip(measured).map(|(working, measured)| Working {
+                measured,
+                total: working.total,
+                mean: working.mean,
+                window_seconds: working.window.as_secs_f64(),
+                wanted: working.wanted,
+                steps: steps(&working.steps),
+            });
+            let (metric, pods) = (policy.signals[place].name.clone(), census.map(PodTally::from));
+            decision.sources.push(Advice { metric, target, pods, ready_replicas: times, working });
         }
         Some(decision)
     }
@@ -245,7 +245,12 @@ impl Decision {
     /// Every rule that changed the answer, in order.
     pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
         let of_source = self.leading().into_iter().flat_map(|(_, working)| &working.steps);
-        of_source.chain(self.plan.iter().flat_map(|plan| &plan.steps)).chain(&self.steps)
+        let asked = self.leading().map(|(_, working)| working.answer());
+        let plan = self
+            .plan
+            .iter()
+            .filter(move |plan| Some(plan.steps.last().map_or(plan.wanted, |step| step.replicas)) >= asked);
+        of_source.chain(plan.flat_map(|plan| &plan.steps)).chain(&self.steps)
     }
 
     /// The last rule that changed the answer.
@@ -296,6 +301,7 @@ impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(plan) = &self.plan {
             write!(f, "{plan}")?;
+            self.sources.iter().try_for_each(|advice| write!(f, " | {advice}"))?;
             return self.steps.iter().try_for_each(|step| write!(f, "; {step}"));
         }
         for (index, advice) in self.sources.iter().enumerate() {

@@ -156,6 +156,7 @@ impl Plan {
 
     fn why_no_sizing(&self) -> &'static str {
         match self.pods {
+            PodTally { answered: 0, silent: 0, warming: 0 } => "no pod serves",
             PodTally { answered: 0, warming: 0, .. } => "the engines' metrics have no value",
             PodTally { answered: 0, .. } => "a rate needs two samples",
             _ => "still learning what a replica can serve",

@@ -12,7 +12,6 @@ use futures::stream;
 use http::response::Parts;
 use http_body::Frame;
 use http_body_util::StreamBody;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use url::{Host, Url};
@@ -46,12 +45,8 @@ impl Lease<'_> {
 }
 
 impl SocketBudget {
-    /// Raises the soft limit to the hard one first, as Go programs do.
     pub fn from_limit() -> Self {
-        let most = getrlimit(Resource::Nofile).maximum;
-        // Where that is refused, the present limit is simply the one to live within.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-        let open_file_limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24);
+        let open_file_limit = crate::net::raise_open_file_limit().min(1 << 24);
         let limit = open_file_limit as usize;
         let (reserved, passing) = ((limit / 4).min(1024), (limit / 4).clamp(1, 2048));
         let kept = Arc::new(Semaphore::new(limit.saturating_sub(reserved + passing)));

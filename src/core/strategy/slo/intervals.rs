@@ -182,7 +182,9 @@ impl<N: Default> Pods<N> {
         let handover = round.policy.objective.filter(|_| pool == Pool::Decode);
         let passing_seconds =
             handover.and_then(|objective| objective.time_to_first_token).unwrap_or_default().as_secs_f64();
-        let find = |need: &Need| round.policy.signals.iter().position(|signal| signal.name == need.name);
+        let find = |need: &Need| {
+            round.policy.signals.iter().position(|signal| !signal.is_extra && signal.name == need.name)
+        };
         let loads = NEEDS.each_ref().map(|need| find(need).and_then(|place| round.loads.get(place)));
         for (index, pod) in round.snapshot.pods.iter().enumerate() {
             let sample = |load: Option<&Load>| match load.and_then(|load| load.pods.get(index)) {

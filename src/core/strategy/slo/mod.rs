@@ -24,7 +24,7 @@ use self::forecast::{Forecaster, Moment};
 use self::intervals::{Activity, Interval, NEEDS, Pods, Timed};
 use super::{Recipe, Round, Strategy};
 use crate::core::decision::Trail;
-use crate::core::{Basis, Forecast, Objective, Partner, Pool, Pursuit, Reason, ceil};
+use crate::core::{Basis, Forecast, Load, Objective, Partner, Pool, Pursuit, Reason, Working, ceil};
 
 pub const RECIPE: Recipe = Recipe {
     name: "SLO",
@@ -142,7 +142,12 @@ impl Slo {
         let mut steps = Vec::new();
         let mut trail = Trail { replicas: wanted, steps: &mut steps };
         let without_value = Reason::PodsWithoutValue(seen.pods.kept().max(1));
+        // The margin would keep a replica for hours. With a minimum of zero, the cooldown is the time to wait.
+        let limits = &round.policy.limits;
+        let may_sleep = limits.may_reach_zero && limits.at(snapshot.date).min == 0;
+        let is_idle = seen.pods.answered > 0 && seen.pods.kept() + seen.busy == 0 && seen.requests == 0.0;
         match sized {
+            _ if may_sleep && is_idle => trail.apply(0, Reason::Idle),
             Some((sizing, _)) if !self.forecast.is_warm() && (wanted < current || sizing.backlog == 0.0) => {
                 trail.apply(current, Reason::FirstSamples)
             }
@@ -152,7 +157,11 @@ impl Slo {
             None if seen.pods.silent > 0 => trail.at_least(current, without_value),
             _ => {}
         }
+        if may_sleep && seen.pods.answered > 0 && !is_idle {
+            trail.at_least(1, Reason::InUse);
+        }
         Pursuit {
+            extras: extras(round),
             pods: seen.pods,
             token_seconds: self.costs.map(|costs| [costs.of(1.0, 0.0), costs.of(0.0, 1.0)]),
             startup_seconds: self.startup_seconds,
@@ -250,6 +259,16 @@ impl Slo {
         };
         (forecast, unseen.max(self.forecast.unseen()))
     }
+}
+
+/// What waits at a gateway is needed now, so each round's reading is taken as it is.
+fn extras(round: &Round) -> Vec<(usize, Option<Working>)> {
+    let working = |load: &Load| {
+        let total = load.total(load.measured?, round.replicas).within(load.capacity(round.replicas));
+        Some(Working::new(total, total, round.snapshot.interval, load.target))
+    };
+    let each = round.policy.signals.iter().zip(round.loads).enumerate();
+    each.filter(|(_, (signal, _))| signal.is_extra).map(|(place, (_, load))| (place, working(load))).collect()
 }
 
 /// Before the costs are known: up to double for a long queue or for refusals, else one for each busy pod.

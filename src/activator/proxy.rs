@@ -1,0 +1,177 @@
+//! One request's way through: refused, held, or passed on once.
+
+use std::error::Error;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
+use http_body::Body;
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use tokio::time::{Instant, timeout_at};
+
+use super::bodies::{Download, Upload, UploadError};
+use super::gauges::{Counted, Gauges};
+use super::upstream::{Connection, Upstream};
+use super::{Options, headers};
+
+const RETRY_AFTER: HeaderValue = HeaderValue::from_static("10");
+
+type Reply = Response<Either<Download, Full<Bytes>>>;
+
+/// A path whose requests are never held or counted, and what to answer there while the upstream is down.
+#[derive(Clone, Debug)]
+pub struct NoWake {
+    path: String,
+    stand_in: Option<Bytes>,
+}
+
+impl FromStr for NoWake {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (path, stand_in) =
+            text.split_once('=').map_or((text, None), |(path, body)| (path, Some(body.to_owned().into())));
+        path.starts_with('/')
+            .then(|| Self { path: path.to_owned(), stand_in })
+            .ok_or("write a path such as /v1/models, or /health=ok")
+    }
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+enum Refusal {
+    #[error("the model is starting, and too many requests are waiting for it")]
+    Full,
+    #[error("the model did not start in time")]
+    TimedOut,
+    #[error("the model is not running, and this request does not start it")]
+    Asleep,
+    #[error("the model failed before it answered; the request may have reached it, and was not sent again")]
+    UpstreamFailed,
+    #[error("only requests for a path are passed on")]
+    NoPath,
+    #[error(transparent)]
+    Upload(#[from] UploadError),
+}
+
+impl Refusal {
+    fn status_and_cause(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Full => (StatusCode::SERVICE_UNAVAILABLE, "full"),
+            Self::TimedOut => (StatusCode::SERVICE_UNAVAILABLE, "timed_out"),
+            Self::Asleep => (StatusCode::SERVICE_UNAVAILABLE, "asleep"),
+            Self::UpstreamFailed => (StatusCode::BAD_GATEWAY, "upstream_failed"),
+            Self::NoPath | Self::Upload(UploadError::Broken) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::Upload(UploadError::TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Upload(UploadError::TooSlow) => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
+        }
+    }
+}
+
+pub struct Proxy {
+    pub options: Options,
+    pub gauges: Arc<Gauges>,
+    upstream: Upstream,
+}
+
+impl Proxy {
+    pub fn new(options: Options) -> Self {
+        Self {
+            upstream: Upstream::new(&options.upstream, options.release_rate),
+            gauges: Arc::default(),
+            options,
+        }
+    }
+
+    pub async fn answer(&self, request: Request<Incoming>, client: HeaderValue) -> Reply {
+        let no_wake = self.options.no_wake.iter().find(|entry| entry.path == request.uri().path());
+        let mut reply = match (self.pass_on(request, client, no_wake.is_none()).await, no_wake) {
+            (Ok(reply), _) => reply.map(Either::Left),
+            (Err(Refusal::Asleep), Some(NoWake { stand_in: Some(body), .. })) => own_reply(body.clone()),
+            (Err(refusal), _) => self.refuse(refusal),
+        };
+        if self.gauges.is_draining.load(Relaxed) {
+            reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        reply
+    }
+
+    async fn pass_on(
+        &self,
+        request: Request<Incoming>,
+        client: HeaderValue,
+        wakes: bool,
+    ) -> Result<Response<Download>, Refusal> {
+        let (mut head, body) = request.into_parts();
+        let origin = &self.options.upstream;
+        let path = head
+            .uri
+            .path_and_query()
+            .filter(|path| head.method != Method::CONNECT && path.path().starts_with('/'));
+        head.uri = match (path.ok_or(Refusal::NoPath)?, origin.prefix.as_str()) {
+            (path, "") => path.clone().into(),
+            (path, prefix) => Uri::try_from(format!("{prefix}{path}")).map_err(|_| Refusal::NoPath)?,
+        };
+        head.version = Version::HTTP_11;
+        let body = Upload::begin(body, self.options.max_body_bytes).await?;
+        headers::forward(&mut head.headers, origin.host.clone(), client, body.size_hint().exact());
+
+        let counted = wakes.then(|| Counted::new(&self.gauges.requests));
+        let (mut request, deadline) =
+            (Request::from_parts(head, body), Instant::now() + self.options.hold_timeout);
+        loop {
+            let mut connection = match self.upstream.at_once().await {
+                Some(connection) => connection,
+                None if wakes => Box::pin(self.hold(deadline)).await?,
+                None => return Err(Refusal::Asleep),
+            };
+            let mut error = match connection.sender.try_send_request(request).await {
+                Ok(mut reply) => {
+                    headers::drop_hop_by_hop(reply.headers_mut());
+                    *reply.version_mut() = Version::HTTP_11;
+                    return Ok(reply.map(|body| Download::new(body, connection, counted)));
+                }
+                Err(error) => error,
+            };
+            // It comes back only if not one byte of it was written.
+            request = match error.take_message().filter(|_| Instant::now() < deadline) {
+                Some(unsent) => unsent,
+                None => {
+                    let error = error.into_error();
+                    let of_upload = error.source().and_then(|cause| cause.downcast_ref::<UploadError>());
+                    return Err(of_upload.map_or(Refusal::UpstreamFailed, |cause| Refusal::Upload(*cause)));
+                }
+            };
+        }
+    }
+
+    async fn hold(&self, deadline: Instant) -> Result<Connection, Refusal> {
+        if self.gauges.held.get() >= self.options.max_held.into() {
+            return Err(Refusal::Full);
+        }
+        let _held = Counted::new(&self.gauges.held);
+        timeout_at(deadline, self.upstream.in_turn()).await.map_err(|_| Refusal::TimedOut)
+    }
+
+    /// In the shape of OpenAI's errors, which its clients show.
+    fn refuse(&self, refusal: Refusal) -> Reply {
+        let (status, cause) = refusal.status_and_cause();
+        self.gauges.refusals.get_or_create(&[("cause", cause)]).inc();
+        let error = serde_json::json!({"error": {"message": refusal.to_string(), "type": "activator_error", "code": cause}});
+        let mut reply = own_reply(error.to_string().into());
+        *reply.status_mut() = status;
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            reply.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER);
+        }
+        reply
+    }
+}
+
+fn own_reply(body: Bytes) -> Reply {
+    let kind = if body.starts_with(b"{") { "application/json" } else { "text/plain" };
+    let mut reply = Response::new(Either::Right(Full::new(body)));
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    reply
+}
