@@ -28,7 +28,7 @@ lint: ## Formatting, clippy, shellcheck, actionlint, ruff and mypy
 	"$$($(TOOL) actionlint)"
 	"$$($(TOOL) ruff)" check testbed/vllm
 	"$$($(TOOL) ruff)" format --check testbed/vllm
-	"$$($(TOOL) mypy)" --config-file testbed/vllm/pyproject.toml testbed/vllm/sleeping_gpu
+	"$$($(TOOL) mypy)" --config-file testbed/vllm/pyproject.toml testbed/vllm/sleeping_gpu testbed/vllm/stream.py
 
 generate: debug ## Write the CRDs and the kustomize base anew
 	$(TARGET)/debug/inferscale crd >crds/$(CRD)

@@ -18,7 +18,7 @@ prometheus | promtool) group=prometheus packages=(prometheus) ;;
 vllm) group=vllm-$vllm tools=${XDG_CACHE_HOME:-$HOME/.cache}/inferscale ;;
 llama-server) group=llama packages=('llama.cpp=*=cpu*') ;;
 kind) group=kind packages=(kubernetes-kind=0.30) ;;
-shellcheck | actionlint | ruff | mypy | coredns | docker-buildx) group=$name packages=("$name") ;;
+shellcheck | actionlint | ruff | mypy | coredns | docker-buildx | nginx) group=$name packages=("$name") ;;
 *) echo "tool.sh: $name is not a program that this script installs" >&2 && exit 2 ;;
 esac
 bin=$tools/$group/bin

@@ -1,5 +1,6 @@
 //! `make bench` and `make soak`. docs/performance.md has the method and the figures.
 
+mod activator;
 mod allocate;
 mod figures;
 mod fleet;
@@ -19,6 +20,7 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
+    Activator,
     Allocate,
     Parse,
     Reaction,
@@ -30,7 +32,7 @@ enum Part {
 
 #[derive(Parser)]
 struct Cli {
-    #[arg(value_delimiter = ',', default_value = "allocate,parse,sockets,reaction,fleet,status")]
+    #[arg(value_delimiter = ',', default_value = "activator,allocate,parse,sockets,reaction,fleet,status")]
     parts: Vec<Part>,
     /// The pods of the largest fleet
     #[arg(long, default_value_t = 10_000)]
@@ -50,6 +52,7 @@ fn main() -> Result<ExitCode> {
     let mut figures = figures::Figures::default();
     for part in cli.parts {
         match part {
+            Part::Activator => activator::run(&mut figures)?,
             Part::Allocate => allocate::run(&mut figures),
             Part::Parse => parse::run(&mut figures)?,
             Part::Reaction => reaction::run(&mut figures)?,

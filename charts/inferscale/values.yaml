@@ -77,6 +77,18 @@ resources:
   limits:
     memory: 512Mi
 
+# A proxy for each model that is to rest at zero; see docs/zero.md. Clients use the Service NAME-activator.
+activators: []
+#  - name: chat
+#    upstream: http://chat.prod.svc:8000
+#    namespace: prod           # defaults to the release's
+#    replicas: 2
+#    holdTimeoutSeconds: 600
+#    maxHeld: 1024             # for each replica
+#    noWake: [/health=ok, /v1/models, /metrics]
+#    extraArgs: []
+#    resources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 512Mi}}
+
 podDisruptionBudget:
   enabled: true
 

@@ -3,6 +3,7 @@
 //! No container runs. The node gives each pod a loopback address, marks it Ready, and answers there
 //! as an inference server would under the [`Load`] of the pod's workload.
 
+pub mod activator;
 pub mod audit;
 mod client;
 mod cluster;
@@ -25,7 +26,7 @@ pub use client::Client;
 pub use cluster::{Cluster, Options};
 pub use controller::{Controller, series_sum};
 pub use node::{Fault, Load, World};
-pub use process::{Process, free_port, run, tool};
+pub use process::{Process, Scratch, free_port, run, tool};
 pub use relay::{Mishap, Relay};
 pub use serve::serve_page;
 pub use wait::{http_get, http_get_within, wait_for};

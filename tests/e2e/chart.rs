@@ -135,7 +135,9 @@ fn by_default_the_account_can_scale_and_little_else() {
 
 #[test]
 fn a_platforms_values_reach_the_pod() {
-    let of_kind = |objects: &[Value], kind: &str| objects.iter().find(|one| one["kind"] == kind).cloned();
+    let of_kind = |objects: &[Value], kind: &str| {
+        objects.iter().find(|one| one["kind"] == kind && one["metadata"]["name"] != "chat-activator").cloned()
+    };
     let objects = template(&["--values", "tests/fixtures/every-value.yaml"]).unwrap();
     assert!(objects.iter().all(|object| object["metadata"]["labels"]["cost-centre"] == "4100"));
     assert_eq!(of_kind(&objects, "ServiceAccount"), None);

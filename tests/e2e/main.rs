@@ -23,3 +23,4 @@ mod specs;
 mod stored;
 mod targets;
 mod vllm;
+mod zero;

@@ -162,7 +162,13 @@ impl Node {
             tokio::select! { () = life => {}, _ = stopped => {} }
             self.world.route(&id, address, false);
             let grace = spec.termination_grace_period_seconds.unwrap_or_default().unsigned_abs();
-            return launched::stop(process, Duration::from_secs(grace)).await;
+            let hooks = spec
+                .containers
+                .iter()
+                .filter_map(|one| one.lifecycle.as_ref()?.pre_stop.as_ref()?.sleep.as_ref());
+            let pre_stop = hooks.map(|sleep| sleep.seconds.unsigned_abs()).max().unwrap_or(0).min(grace);
+            tokio::time::sleep(Duration::from_secs(pre_stop)).await;
+            return launched::stop(process, Duration::from_secs(grace - pre_stop)).await;
         }
 
         lock(&self.addresses).insert(address.into(), id.clone());

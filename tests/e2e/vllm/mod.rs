@@ -3,6 +3,7 @@
 
 mod objective;
 mod traffic;
+mod zero;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -19,14 +20,20 @@ const COLD_START: Duration = Duration::from_secs(400);
 
 /// One server as the Deployment `chat`, with `container` laid over its container.
 fn serve(namespace: &str, arguments: &'static [&str], container: Value) -> Scene {
-    let scene = Scene::local(namespace, &["--scrape-interval", "2s"]);
+    let scene = deploy(namespace, 1, arguments, container, json!({}));
+    until_serving(&scene, 1, || {});
+    scene
+}
+
+/// As [`serve`], with `pod` laid over the pod's spec, and with no wait.
+fn deploy(namespace: &str, replicas: u32, arguments: &'static [&str], container: Value, pod: Value) -> Scene {
+    let scene = Scene::local(namespace, &["--scrape-interval", "2s", "--allow-endpoint", "127.0.0.0/8"]);
     let logs = scene.cluster().path("");
     let launcher = Arc::new(move |address| vllm::start(address, arguments, &logs));
     scene.cluster().world.set_launcher(namespace, "chat", launcher);
     let container = merged(pod_template("chat")["spec"]["containers"][0].take(), container);
-    let template = merged(labelled("vllm"), json!({"spec": {"containers": [container]}}));
-    scene.create(&merged(deployment("chat", 1), json!({"spec": {"template": template}})));
-    until_serving(&scene, 1, || {});
+    let template = merged(labelled("vllm"), json!({"spec": merged(pod, json!({"containers": [container]}))}));
+    scene.create(&merged(deployment("chat", replicas), json!({"spec": {"template": template}})));
     scene
 }
 

@@ -86,6 +86,10 @@ impl Traffic {
         self.clients.spawn_on(arrivals, runtime().handle());
     }
 
+    pub fn busy_servers(&self) -> usize {
+        self.balancer.in_flight.lock().unwrap().values().filter(|requests| **requests > 0).count()
+    }
+
     pub fn answers(&self) -> Vec<Answer> {
         self.balancer.answers.lock().unwrap().clone()
     }
