@@ -15,8 +15,8 @@ pub struct Shutdown {
 }
 
 impl Shutdown {
-    /// Why requests of that length would be cut, with the lines to add. Other engines than vLLM finish
-    /// their requests on SIGTERM, or have no setting for it.
+    /// Why requests of that length would be cut, with the lines to add. Of the engines' own settings,
+    /// only vLLM's is known here.
     pub fn advice(self, request_seconds: u32, is_vllm: bool) -> Option<String> {
         let engine = self.vllm_seconds.zip(self.pre_stop_seconds).filter(|_| is_vllm);
         let engine = engine.filter(|(timeout, sleep)| timeout.saturating_add(*sleep) < request_seconds);

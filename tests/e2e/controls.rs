@@ -156,7 +156,9 @@ fn status_shows_the_fleet_and_its_gpus_and_explain_its_past() {
     scene.until("the GPUs", || {
         scene.autoscaler("chat")["status"]["gpus"] == json!({"held": 6, "ordered": 8, "perReplica": 2})
     });
-    assert_eq!(scene.controllers[0].metric("inferscale_autoscaler_gpus_held").unwrap(), Some(6.0));
+    scene.until("their gauge", || {
+        scene.controllers[0].metric("inferscale_autoscaler_gpus_held").unwrap() == Some(6.0)
+    });
 
     let text = scene.inferscale(&["status"], "").unwrap();
     println!("{text}");

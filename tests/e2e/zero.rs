@@ -14,7 +14,7 @@ use crate::stored::serving;
 /// SLO, down to zero after `idle`, with a source on each activator.
 pub fn resting(activators: &[Activator], idle: &str) -> Value {
     let source = |activator: &Activator| {
-        json!({"metricSourceType": "domain", "endpoint": activator.metrics, "eachAddress": true,
+        json!({"metricSourceType": "domain", "endpoint": activator.metrics,
         "targetMetric": "inferscale_activator_held_requests", "targetValue": "10"})
     };
     let spec = json!({"scalingStrategy": "SLO", "minReplicas": 0, "observeWindowSeconds": null, "panicWindowSeconds": null,
@@ -46,11 +46,12 @@ pub fn charts_flags(scene: &Scene) -> Vec<String> {
                 "-f",
                 "-",
                 "-o",
-                "jsonpath={.items[0].spec.template.spec.containers[0].args[*]}",
+                "jsonpath={.items[*].spec.template.spec.containers[0].args[*]}",
             ],
             &objects,
         )
         .unwrap();
+    assert!(args.starts_with("activator --listen"), "{args}");
     args.split(' ').skip(4).map(str::to_owned).collect()
 }
 
