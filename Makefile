@@ -5,7 +5,7 @@ TRACES ?= ../shared/traces
 CURVES ?= $(wildcard ../shared/curves/*.csv.gz)
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
 
-.PHONY: help demo test test-faults test-vllm lint generate tools debug release bench quality quality-budget quality-prefill soak fuzz test-llama test-install image e2e-kind e2e-docker
+.PHONY: help demo test test-faults test-vllm lint generate tools debug release bench quality quality-budget quality-prefill quality-zero soak fuzz test-llama test-install image e2e-kind e2e-docker
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -42,7 +42,7 @@ bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about
 quality: release ## Simulate SLO against a fixed fleet and tuned KPA, APA and HPA; fails on a miss (CURVES=FILES, TRACES=DIR)
 	@$(TARGET)/release/inferscale quality $(addprefix --curve=,$(CURVES)) --cache $(TARGET)/baselines.json $(if $(TRACES),"$(TRACES)")
 
-quality-budget quality-prefill: release ## Simulate a shared GPU budget, or prefill beside decode, against their rivals
+quality-budget quality-prefill quality-zero: release ## Simulate a shared GPU budget, prefill beside decode, or going to zero, against their rivals
 	@$(TARGET)/release/inferscale quality $(addprefix --curve=,$(CURVES)) --suite $(subst quality-,,$@)
 
 soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory, files or series grow

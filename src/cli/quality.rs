@@ -10,7 +10,7 @@ use super::output::print;
 use super::tune::progress_bar;
 use crate::simulator::Setup;
 use crate::simulator::quality::hours::{LONGEST_SECONDS, Load, verdict};
-use crate::simulator::quality::{budget, days, prefill};
+use crate::simulator::quality::{budget, days, prefill, zero};
 use crate::simulator::trace::Options;
 
 /// Benchmark the SLO strategy on whole days, or on a folder of traces; exit 1 if it misses a target
@@ -46,6 +46,7 @@ pub struct Args {
 enum Suite {
     Budget,
     Prefill,
+    Zero,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -71,6 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(suite) = args.suite {
         report(match suite {
             Suite::Budget => budget::run(&curves, args.seed, progress)?,
+            Suite::Zero => zero::run(&curves, args.seed, progress)?,
             Suite::Prefill => prefill::run(&curves, args.seed, progress)?,
         })?;
     } else if !curves.is_empty() {

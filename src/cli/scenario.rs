@@ -51,6 +51,9 @@ struct FleetFlags {
     #[arg(long, env = "INFERSCALE_STARTUP", value_name = "DURATION", default_value = "2m")]
     #[arg(value_parser = seconds(0.0..=86_400.0))]
     startup: f64,
+    /// The time that a removed pod gets; requests still on it then are cut [default: all it needs]
+    #[arg(long, env = "INFERSCALE_DRAIN", value_name = "DURATION", value_parser = seconds(0.0..=86_400.0))]
+    drain: Option<f64>,
     /// The replicas that are ready at first [default: the cheapest fixed fleet]
     #[arg(long, env = "INFERSCALE_INITIAL_REPLICAS", value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(..=i64::from(MAX_REPLICAS)))]
@@ -162,6 +165,7 @@ impl Scenario {
             engine: self.engine.engine()?,
             balancer: fleet.balancer,
             startup_seconds: fleet.startup,
+            drain_seconds: fleet.drain,
             interval_seconds: fleet.scrape_interval,
             gpus_per_replica: fleet.gpus_per_replica,
             goal: Goal {

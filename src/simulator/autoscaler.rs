@@ -39,6 +39,13 @@ pub struct Source {
     pub statistic: Statistic,
     pub target: f64,
     pub interval: Option<Duration>,
+    pub activation: Option<f64>,
+}
+
+impl Source {
+    pub fn is_front(&self) -> bool {
+        matches!(self.metric, Metric::Front(_))
+    }
 }
 
 impl Design {
@@ -70,7 +77,19 @@ impl Design {
     }
 
     pub fn with_source(mut self, metric: Metric, target: f64) -> Self {
-        self.sources.push(Source { metric, statistic: Statistic::default(), target, interval: None });
+        self.sources.push(Source {
+            metric,
+            statistic: Statistic::default(),
+            target,
+            interval: None,
+            activation: None,
+        });
+        self
+    }
+
+    /// With the sources that wake `other` from zero.
+    pub fn woken_like(mut self, other: &Self) -> Self {
+        self.sources.extend(other.sources.iter().copied().filter(Source::is_front));
         self
     }
 
@@ -86,7 +105,11 @@ impl Design {
         });
         let own = self.sources.iter().map(|source| {
             (
-                Signal::new(source.metric.name(), source.target),
+                Signal {
+                    activation: source.activation,
+                    is_extra: self.objective.is_some(),
+                    ..Signal::new(source.metric.name(), source.target)
+                },
                 Gauge::new(source.metric, source.statistic, None).every(source.interval),
             )
         });
@@ -101,10 +124,13 @@ impl fmt::Display for Design {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.settings.strategy.name)?;
         if let Some(objective) = &self.objective {
-            return write!(f, ", {objective}");
+            write!(f, ", {objective}")?;
         }
         for source in &self.sources {
             write!(f, ", {} {}", source.metric.name(), number(source.target))?;
+        }
+        if self.objective.is_some() {
+            return Ok(());
         }
         write!(
             f,
@@ -193,9 +219,7 @@ impl Scaler for Autoscaler<'_> {
             been_ready: ready,
         }));
         snapshot.readings.clear();
-        snapshot
-            .readings
-            .extend(self.gauges.iter_mut().map(|gauge| gauge.read(snapshot.now, ready, snapshot.pods.len())));
+        snapshot.readings.extend(self.gauges.iter_mut().map(|gauge| gauge.read(snapshot.now, cluster)));
         self.last.insert(step(&mut self.state, &self.policy, snapshot)).desired.min(MAX_REPLICAS)
     }
 
@@ -205,6 +229,10 @@ impl Scaler for Autoscaler<'_> {
 
     fn removes_idlest_first(&self) -> bool {
         self.design.idlest_first
+    }
+
+    fn has_front(&self) -> bool {
+        self.design.sources.iter().any(Source::is_front)
     }
 
     fn pool(&self) -> Pool {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::Setup;
 use super::engine::{Event, Request};
 use super::pod::{Latency, Pod};
+use super::toll::Toll;
 use crate::core::Pool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
@@ -31,6 +32,9 @@ pub struct Cluster<'a> {
     starting: VecDeque<f64>,
     /// Requests that arrived while no pod was ready.
     held: VecDeque<Request>,
+    /// Whether a proxy holds them, so that the engines know nothing of the wait.
+    has_front: bool,
+    toll: Toll,
     next_id: u64,
     turn: usize,
     random: fastrand::Rng,
@@ -52,14 +56,33 @@ impl<'a> Cluster<'a> {
             loads: Vec::new(),
             starting: VecDeque::new(),
             held: VecDeque::new(),
+            has_front: false,
+            toll: Toll::default(),
             next_id: 0,
             turn: 0,
             random: fastrand::Rng::with_seed(setup.seed),
             billed_until: 0.0,
             pod_seconds: 0.0,
         };
-        (0..replicas).for_each(|_| cluster.add_ready_pod());
+        (0..replicas).for_each(|_| cluster.add_ready_pod(0.0));
         cluster
+    }
+
+    pub fn with_front(self, has_front: bool) -> Self {
+        Self { has_front, ..self }
+    }
+
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
+    /// Whether a proxy holds requests for which no pod has been ordered.
+    pub fn is_yet_to_wake(&self) -> bool {
+        self.has_front && !self.held.is_empty() && self.replicas() == 0
+    }
+
+    pub fn toll(&self) -> Toll {
+        self.toll
     }
 
     pub fn ready(&self) -> &[Pod] {
@@ -85,9 +108,8 @@ impl<'a> Cluster<'a> {
     pub fn advance(&mut self, now: f64, observe: &mut impl FnMut(Event)) {
         self.start_pods(now, observe);
         (0..self.ready.len()).for_each(|index| self.run(index, now, None, observe));
-        let waited = Some(self.setup.engine.timeout_seconds);
         while let Some(request) = self.held.pop_front_if(|r| r.at + self.setup.engine.timeout_seconds < now) {
-            observe(Event::GaveUp { request, waited });
+            self.give_up(request, observe);
         }
     }
 
@@ -103,21 +125,38 @@ impl<'a> Cluster<'a> {
                 let idlest = (0..=newest).rev().min_by_key(|&index| self.ready[index].in_flight());
                 let index = idlest.filter(|_| idlest_first).unwrap_or(newest);
                 self.loads.remove(index);
-                self.pod_seconds += drain(self.ready.remove(index), now, observe) - now;
+                let pod = self.ready.remove(index);
+                self.retire(pod, now, observe);
             }
         }
     }
 
-    /// Lets every request finish, and returns the pod-seconds used up to `end`.
-    pub fn finish(mut self, end: f64, observe: &mut impl FnMut(Event)) -> f64 {
+    /// Lets every request finish, and returns the pod-seconds used up to `end`, with the toll.
+    pub fn finish(mut self, end: f64, observe: &mut impl FnMut(Event)) -> (f64, Toll) {
         self.bill(end);
         self.start_pods(f64::INFINITY, observe);
-        let waited = Some(self.setup.engine.timeout_seconds);
-        self.held.into_iter().for_each(|request| observe(Event::GaveUp { request, waited }));
-        for pod in self.ready {
-            drain(pod, end, observe);
+        while let Some(request) = self.held.pop_front() {
+            self.give_up(request, observe);
         }
-        self.pod_seconds
+        for pod in &mut self.ready {
+            drain(pod, end, f64::MAX, observe);
+        }
+        (self.pod_seconds, self.toll)
+    }
+
+    fn give_up(&mut self, request: Request, observe: &mut impl FnMut(Event)) {
+        let waited = self.setup.engine.timeout_seconds;
+        self.toll.note_wait(waited);
+        observe(Event::GaveUp { request, waited: Some(waited) });
+    }
+
+    fn retire(&mut self, mut pod: Pod, now: f64, observe: &mut impl FnMut(Event)) {
+        let deadline = self.setup.drain_seconds.map_or(f64::MAX, |seconds| now + seconds);
+        let streams = pod.in_flight();
+        let seconds = drain(&mut pod, now, deadline, observe) - now;
+        self.pod_seconds += seconds;
+        self.toll.note_removal(streams, pod.in_flight(), seconds);
+        pod.replica.kill(observe);
     }
 
     fn bill(&mut self, now: f64) {
@@ -125,8 +164,12 @@ impl<'a> Cluster<'a> {
         self.billed_until = now;
     }
 
-    fn add_ready_pod(&mut self) {
-        self.ready.push(Pod::new(self.next_id, self.setup.engine, &self.latencies).of(self.pool));
+    fn add_ready_pod(&mut self, now: f64) {
+        let mut pod = Pod::new(self.next_id, self.setup.engine, &self.latencies).of(self.pool);
+        if self.has_front {
+            pod.replica.open(now);
+        }
+        self.ready.push(pod);
         self.loads.push((f64::INFINITY, 0));
         self.next_id += 1;
     }
@@ -134,9 +177,10 @@ impl<'a> Cluster<'a> {
     fn start_pods(&mut self, now: f64, observe: &mut impl FnMut(Event)) {
         while let Some(&at) = self.starting.front().filter(|&&at| at <= now) {
             while self.starting.pop_front_if(|next| *next <= at).is_some() {
-                self.add_ready_pod();
+                self.add_ready_pod(at);
             }
             while let Some(request) = self.held.pop_front() {
+                self.toll.note_wait((at - request.at).min(self.setup.engine.timeout_seconds));
                 self.route(at, request, observe);
             }
         }
@@ -174,10 +218,10 @@ impl<'a> Cluster<'a> {
     }
 }
 
-/// Runs a pod that takes no more requests until it is empty, and returns when that is.
-fn drain(mut pod: Pod, mut now: f64, observe: &mut impl FnMut(Event)) -> f64 {
-    while pod.replica.next_event().is_finite() {
-        now = pod.replica.next_event();
+/// Runs a pod that takes no more requests until it is empty or the `deadline`, and returns when that is.
+fn drain(pod: &mut Pod, mut now: f64, deadline: f64, observe: &mut impl FnMut(Event)) -> f64 {
+    while pod.replica.next_event().is_finite() && now < deadline {
+        now = pod.replica.next_event().min(deadline);
         pod.run(now, None, observe);
     }
     now

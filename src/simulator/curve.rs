@@ -46,6 +46,12 @@ impl Curve {
     /// Each client's gaps are gamma-distributed. A gap is counted in requests' worth of time, so it
     /// carries over a change of rate.
     pub fn generate(&self, factor: f64, lengths: Lengths, seed: u64) -> Result<Workload> {
+        self.draw(factor, lengths, seed)?
+            .context("the curve is too low to give a request; check its unit, or raise --multiply")
+    }
+
+    /// As [`Self::generate`], for a curve that may give no request.
+    pub fn draw(&self, factor: f64, lengths: Lengths, seed: u64) -> Result<Option<Workload>> {
         check_size(self.0.iter().map(|piece| factor * piece.rate * (piece.end - piece.start)).sum())?;
         let (mut gaps, mut sizes) = (Xoshiro256PlusPlus::seed_from_u64(seed), fastrand::Rng::with_seed(seed));
         let (mut recorder, mut due, mut times) = (Recorder::new()?, HashMap::new(), Vec::new());
@@ -75,9 +81,7 @@ impl Curve {
                 start += SLICE_SECONDS;
             }
         }
-        recorder
-            .finish()
-            .context("the curve is too low to give a request; check its unit, or raise --multiply")
+        recorder.span().0.is_finite().then(|| recorder.finish()).transpose()
     }
 }
 

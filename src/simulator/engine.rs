@@ -118,7 +118,8 @@ pub enum Event {
         ttft: f64,
         latency: f64,
     },
-    /// `waited` is the client's timeout, or nothing for a request refused as too long.
+    /// `waited` is the client's timeout or, for one that was cut, its time without a first token. It is
+    /// nothing for a request refused as too long.
     GaveUp {
         request: Request,
         waited: Option<f64>,
@@ -142,6 +143,8 @@ struct Decode {
 pub struct Replica {
     engine: Engine,
     pool: Pool,
+    /// Its own figures leave out what a request waited before this.
+    opened: f64,
     queue: VecDeque<Request>,
     prefill: Option<Prefill>,
     decoding: BinaryHeap<Decode>,
@@ -162,6 +165,7 @@ impl Replica {
         Self {
             engine,
             pool: Pool::Whole,
+            opened: f64::NEG_INFINITY,
             queue: VecDeque::new(),
             prefill: None,
             decoding: BinaryHeap::new(),
@@ -178,6 +182,20 @@ impl Replica {
 
     pub fn of(self, pool: Pool) -> Self {
         Self { pool, ..self }
+    }
+
+    /// For a replica whose first requests were held elsewhere until `at`.
+    pub fn open(&mut self, at: f64) {
+        self.opened = at;
+    }
+
+    /// Ends the process, and with it every request that it has.
+    pub fn kill(self, observe: &mut impl FnMut(Event)) {
+        let unanswered = self.queue.into_iter().chain(self.prefill.map(|prefill| prefill.request));
+        let waits = unanswered.map(|request| (request, self.clock - request.at));
+        for (request, waited) in waits.chain(self.decoding.into_iter().map(|one| (one.request, one.ttft))) {
+            observe(Event::GaveUp { request, waited: Some(waited) });
+        }
     }
 
     pub fn running(&self) -> usize {
@@ -271,7 +289,8 @@ impl Replica {
         let ttft = self.clock - request.at;
         self.prompt_tokens += f64::from(request.prompt);
         self.generated_tokens += f64::from(request.output.min(1));
-        observe(Event::FirstToken { queued, ttft });
+        let held = (self.opened - request.at).max(0.0);
+        observe(Event::FirstToken { queued: queued - held, ttft: ttft - held });
         if self.pool == Pool::Prefill {
             self.reserved -= request.tokens();
             return observe(Event::Finished { request, ttft, latency: ttft });

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::cluster::Cluster;
+use super::front::Front;
 use super::pod::{Latency, Pod};
 use crate::core::{Gap, Reading, Readings, Sample, Tail};
 use crate::metrics::{Histogram, Statistic};
@@ -10,7 +12,7 @@ use crate::metrics::{Histogram, Statistic};
 /// The span of a latency's statistic, as in the controller.
 const WINDOW_SECONDS: f64 = 30.0;
 
-/// The metrics that the engine model has.
+/// The metrics that the engine model has, and those of a proxy in front of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Metric {
     Running,
@@ -20,6 +22,7 @@ pub enum Metric {
     GeneratedTokens,
     Requests,
     Latency(Latency),
+    Front(Front),
 }
 
 /// By logical name. Where a metric has two, the first is the one to write.
@@ -45,6 +48,9 @@ impl Metric {
     }
 
     pub fn name(self) -> &'static str {
+        if let Self::Front(front) = self {
+            return front.name();
+        }
         METRICS.iter().find(|(_, metric)| *metric == self).map_or("", |(name, _)| name)
     }
 }
@@ -58,6 +64,8 @@ pub struct Gauge {
     due: Duration,
     /// By pod, in the cluster's order.
     pasts: Vec<Past>,
+    /// The fleet total that stands until the next poll.
+    total: Sample,
 }
 
 #[derive(Default)]
@@ -74,7 +82,15 @@ struct Past {
 impl Gauge {
     /// A latency gives its `statistic`, or with a `limit` its requests and how many were slow.
     pub fn new(metric: Metric, statistic: Statistic, limit: Option<f64>) -> Self {
-        Self { metric, statistic, limit, interval: Duration::ZERO, due: Duration::ZERO, pasts: Vec::new() }
+        Self {
+            metric,
+            statistic,
+            limit,
+            interval: Duration::ZERO,
+            due: Duration::ZERO,
+            pasts: Vec::new(),
+            total: Sample::default(),
+        }
     }
 
     /// With a source's own `interval`.
@@ -89,8 +105,18 @@ impl Gauge {
         }
     }
 
+    pub fn read(&mut self, at: Duration, cluster: &Cluster) -> Readings {
+        let Metric::Front(front) = self.metric else {
+            return self.read_pods(at, cluster.ready(), cluster.replicas() as usize);
+        };
+        if at >= self.due {
+            (self.due, self.total) = (at + self.interval, Sample::new(at, front.read(cluster)));
+        }
+        Readings::Total(Ok(self.total))
+    }
+
     /// Of `all` pods, those after the ready `pods` are starting.
-    pub fn read(&mut self, at: Duration, pods: &[Pod], all: usize) -> Readings {
+    fn read_pods(&mut self, at: Duration, pods: &[Pod], all: usize) -> Readings {
         let now = at.as_secs_f64();
         if !self.pasts.iter().map(|past| past.id).eq(pods.iter().map(|pod| pod.id)) {
             let before = self.pasts.len();
@@ -112,6 +138,7 @@ impl Gauge {
         for (pod, past) in pods.iter().zip(&mut self.pasts) {
             let mut tail = Tail::default();
             let value = match self.metric {
+                Metric::Front(_) => None,
                 Metric::Running => Some(pod.replica.running() as f64),
                 Metric::Waiting => Some(pod.replica.waiting() as f64),
                 Metric::Cache => Some(pod.replica.cache_usage()),

@@ -1,10 +1,11 @@
 //! Between a PodAutoscaler manifest and the [`Design`] that a replay runs, in both directions.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::autoscaler::{Design, Source};
+use super::front::Front;
 use super::gauge::{METRICS, Metric};
 use super::{Goal, Setup};
 use crate::api::manifest::{self, Manifest};
@@ -49,7 +50,8 @@ impl Candidate {
     /// The same workload and bounds, under the strategy that takes the replay's objective.
     pub fn under_objective(&self, setup: &Setup) -> Self {
         let Design { limits, start, .. } = self.design.clone();
-        let design = Design { limits, start, ..Design::pursuing(setup.goal.objective(), 0, 0) };
+        let design = Design { limits, start, ..Design::pursuing(setup.goal.objective(), 0, 0) }
+            .woken_like(&self.design);
         let name = if self.name == "slo" { "under SLO" } else { "slo" }.to_owned();
         Self { name, design, document: self.document.clone() }
     }
@@ -85,8 +87,13 @@ impl Reader {
         let source =
             |(index, source)| self.source(source).with_context(|| format!("spec.metricsSources[{index}]"));
         let own = config.sources.iter().filter(|source| !source.query.implied);
+        let sources: Vec<_> = own.enumerate().map(source).collect::<Result<_>>()?;
+        ensure!(
+            config.prefill.is_none() || !sources.iter().any(Source::is_front),
+            "a proxy's requests are not simulated beside spec.prefill; remove one of the two"
+        );
         Ok(Design {
-            sources: own.enumerate().map(source).collect::<Result<_>>()?,
+            sources,
             settings: config.settings,
             objective: config.objective,
             limits: config.limits,
@@ -98,11 +105,19 @@ impl Reader {
     }
 
     fn source(&self, source: &api::Source) -> Result<Source> {
-        if !matches!(source.kind, SourceKind::Pod(_) | SourceKind::Orca(_) | SourceKind::Custom) {
-            bail!("only the engine's own metrics are simulated; use a source of type pod, orca or custom");
-        }
         let name = &source.query.name;
-        let metric = self.metric(name).with_context(|| {
+        let metric = match source.kind {
+            SourceKind::Pod(_) | SourceKind::Orca(_) | SourceKind::Custom => self.metric(name),
+            _ => {
+                let front = Front::named(name, &self.table).context(
+                    "only the engine's own metrics are simulated, and the requests at the activator or a gateway; \
+                     use a source of type pod, orca or custom, or read inferscale_activator_held_requests",
+                )?;
+                ensure!(!source.is_level, "a count of requests is a total; write targetType: AverageValue");
+                Some(Metric::Front(front))
+            }
+        };
+        let metric = metric.with_context(|| {
             let known: Vec<_> = METRICS.iter().map(|(name, _)| *name).collect();
             format!(
                 "the engine model has no `{}`; use an engine's name for one of {}",
@@ -111,7 +126,13 @@ impl Reader {
             )
         })?;
         let target = source.target.meaning(metric == Metric::Cache).value(false);
-        Ok(Source { metric, statistic: source.query.statistic, target, interval: source.polling.interval })
+        Ok(Source {
+            metric,
+            statistic: source.query.statistic,
+            target,
+            interval: source.polling.interval,
+            activation: source.activation,
+        })
     }
 
     fn metric(&self, name: &str) -> Option<Metric> {
@@ -127,7 +148,11 @@ impl Reader {
         let objective = document["spec"]["objective"].take();
         let sources = design.sources.iter().enumerate().map(|(index, source)| {
             let same = base.design.sources.get(index).is_some_and(|old| old.metric == source.metric);
-            let mut entry = match written.get(index).filter(|_| same) {
+            // A proxy's source cannot be made up from a pod's, so it is taken from wherever it stood.
+            let moved = || {
+                base.design.sources.iter().position(|old| source.is_front() && old.metric == source.metric)
+            };
+            let mut entry = match same.then_some(index).or_else(moved).and_then(|place| written.get(place)) {
                 Some(entry) => entry.clone(),
                 None => new_source(
                     source.metric,

@@ -15,6 +15,7 @@ pub mod curve;
 mod demand;
 mod engine;
 pub mod fleet;
+mod front;
 mod gauge;
 pub mod history;
 pub mod manifest;
@@ -26,6 +27,7 @@ mod search;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod toll;
 pub mod trace;
 pub mod tune;
 mod workload;
@@ -55,6 +57,9 @@ pub struct Setup {
     pub engine: Engine,
     pub balancer: Balancer,
     pub startup_seconds: f64,
+    /// The time that a removed pod gets, if not all that it needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain_seconds: Option<f64>,
     /// The controller's scrape interval.
     pub interval_seconds: f64,
     pub gpus_per_replica: f64,
@@ -69,6 +74,7 @@ impl Default for Setup {
             engine: Engine::default(),
             balancer: Balancer::LeastRequests,
             startup_seconds: 120.0,
+            drain_seconds: None,
             interval_seconds: 2.0,
             gpus_per_replica: 1.0,
             goal: Goal { ttft_seconds: 2.0, tpot_seconds: None, share: 0.99 },

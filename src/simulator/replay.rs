@@ -8,6 +8,7 @@ use super::Setup;
 use super::cluster::Cluster;
 use super::engine::Event;
 use super::pod::Latency;
+use super::toll::Toll;
 use super::workload::Workload;
 use crate::core::Pool;
 
@@ -27,6 +28,11 @@ pub trait Scaler {
         false
     }
 
+    /// Whether it reads a proxy in front of the pods.
+    fn has_front(&self) -> bool {
+        false
+    }
+
     /// The part of each request that its pods serve.
     fn pool(&self) -> Pool {
         Pool::Whole
@@ -41,6 +47,9 @@ pub trait Observer {
 
     /// In place of `round`, where prefill and decode run apart.
     fn round_of_pools(&mut self, _now: f64, _replicas: [u32; 2]) {}
+
+    /// Once for each pool, at the end.
+    fn toll(&mut self, _toll: Toll) {}
 
     /// Ends the replay at this round. The requests that are left count as missed.
     fn has_seen_enough(&self) -> bool {
@@ -65,13 +74,29 @@ pub fn replay(
     scaler: &mut impl Scaler,
     observer: &mut impl Observer,
 ) -> Result<Score> {
-    let mut cluster = Cluster::of(scaler.pool(), setup, scaler.initial(), scaler.latencies());
+    replay_until(0.0, workload, setup, scaler, observer)
+}
+
+/// As [`replay`], but the rounds and the bill go on until `end` if the load stops before that.
+pub fn replay_until(
+    end: f64,
+    workload: &Workload,
+    setup: &Setup,
+    scaler: &mut impl Scaler,
+    observer: &mut impl Observer,
+) -> Result<Score> {
+    let mut cluster = Cluster::of(scaler.pool(), setup, scaler.initial(), scaler.latencies())
+        .with_front(scaler.has_front());
     let mut tally = Tally { setup, observer, within: 0 };
-    let (mut rounds, mut scale_events) = (0.0, 0);
-    'load: for request in workload.requests() {
-        let request = request?;
-        while rounds * setup.interval_seconds <= request.at {
-            let now = rounds * setup.interval_seconds;
+    let (mut rounds, mut now, mut scale_events) = (0.0, 0.0, 0);
+    'load: for request in workload.requests().map(Some).chain([None]) {
+        let request = request.transpose()?;
+        // The last request, too, needs a round to wake the fleet for it.
+        while match request {
+            Some(request) => rounds * setup.interval_seconds <= request.at,
+            None => rounds * setup.interval_seconds < end || cluster.is_yet_to_wake(),
+        } {
+            now = rounds * setup.interval_seconds;
             rounds += 1.0;
             cluster.advance(now, &mut |event| tally.count(event));
             let replicas = scaler.decide(now, &cluster);
@@ -84,9 +109,13 @@ pub fn replay(
                 break 'load;
             }
         }
-        cluster.submit(request, &mut |event| tally.count(event));
+        if let Some(request) = request {
+            cluster.submit(request, &mut |event| tally.count(event));
+        }
     }
-    let pod_seconds = cluster.finish(workload.seconds(), &mut |event| tally.count(event));
+    let (pod_seconds, toll) =
+        cluster.finish(workload.seconds().max(end).max(now), &mut |event| tally.count(event));
+    tally.observer.toll(toll);
     let attained = tally.within as f64 / workload.len() as f64;
     Ok(Score { replica_hours: pod_seconds / 3600.0, attained, scale_events })
 }

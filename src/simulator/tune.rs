@@ -44,10 +44,14 @@ pub fn tune(
     let initial = options.initial.unwrap_or(fixed);
 
     // An objective has no target to search, so its manifest gives only the workload and the bounds.
-    let everything = options.everything || given.design.sources.is_empty();
+    let everything =
+        options.everything || given.design.objective.is_some() || given.design.sources.is_empty();
     let designs = if everything {
         let standard = standard_designs(&demand, given.design.limits.min, given.design.limits.max);
-        standard.iter().map(|design| Ok(reader.rewrite(given, design)?.design)).collect::<Result<_>>()?
+        standard
+            .into_iter()
+            .map(|design| Ok(reader.rewrite(given, &design.woken_like(&given.design))?.design))
+            .collect::<Result<_>>()?
     } else {
         vec![given.design.clone()]
     };

@@ -12,6 +12,7 @@ mod properties;
 mod released;
 mod rig;
 mod world;
+mod zero;
 
 use std::time::Duration;
 

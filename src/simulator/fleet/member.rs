@@ -43,7 +43,8 @@ impl<'a> Member<'a> {
         Self {
             model,
             requests: model.load.workload.requests().peekable(),
-            cluster: Cluster::new(&model.setup, replicas, autoscaler.latencies()),
+            cluster: Cluster::new(&model.setup, replicas, autoscaler.latencies())
+                .with_front(autoscaler.has_front()),
             autoscaler,
             wanted: replicas,
             draining: Vec::new(),
@@ -92,13 +93,18 @@ impl<'a> Member<'a> {
         }
         // One pod at a time, so that the last event of each tells when that pod is gone.
         for fewer in (replicas..self.cluster.replicas()).rev() {
-            let mut gone = now;
+            let (mut gone, cut) = (now, self.cluster.toll().cut_streams);
             self.cluster.scale(now, fewer, idlest_first, &mut |event| {
                 if let Event::Finished { request, latency, .. } = event {
                     gone = gone.max(request.at + latency);
                 }
                 self.tally.count(event);
             });
+            if let Some(seconds) =
+                self.model.setup.drain_seconds.filter(|_| self.cluster.toll().cut_streams > cut)
+            {
+                gone = now + seconds;
+            }
             self.draining.extend(Some(gone).filter(|gone| *gone > now));
         }
         self.peak_gpus = self.peak_gpus.max(self.gpus_held());
@@ -106,7 +112,7 @@ impl<'a> Member<'a> {
 
     pub fn finish(mut self, end: f64) -> Result<Share> {
         self.submit_before(f64::INFINITY)?;
-        let pod_seconds = self.cluster.finish(end, &mut |event| self.tally.count(event));
+        let (pod_seconds, _) = self.cluster.finish(end, &mut |event| self.tally.count(event));
         Ok(Share {
             gpu_hours: pod_seconds / 3600.0 * f64::from(self.model.standing.gpus_per_replica),
             peak_gpus: self.peak_gpus,

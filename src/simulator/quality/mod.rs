@@ -5,3 +5,4 @@ pub mod budget;
 pub mod days;
 pub mod hours;
 pub mod prefill;
+pub mod zero;

@@ -82,9 +82,12 @@ pub fn replay(
         }
         prefill.submit(request, &mut |event| handover.prefilled(event));
     }
-    let prefill_hours = prefill.finish(workload.seconds(), &mut |event| handover.prefilled(event)) / 3600.0;
+    let (prefill_seconds, toll) = prefill.finish(workload.seconds(), &mut |event| handover.prefilled(event));
+    handover.tally.observer.toll(toll);
     handover.pass_on(f64::INFINITY, &mut decode);
-    let decode_hours = decode.finish(workload.seconds(), &mut |event| handover.decoded(event)) / 3600.0;
+    let (decode_seconds, toll) = decode.finish(workload.seconds(), &mut |event| handover.decoded(event));
+    handover.tally.observer.toll(toll);
+    let (prefill_hours, decode_hours) = (prefill_seconds / 3600.0, decode_seconds / 3600.0);
     let attained = handover.tally.within as f64 / workload.len() as f64;
     let score = Score { replica_hours: prefill_hours + decode_hours, attained, scale_events };
     Ok((score, [prefill_hours, decode_hours]))

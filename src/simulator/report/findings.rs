@@ -4,7 +4,7 @@ use super::{Kind, Row};
 use crate::simulator::baseline::why_unattainable;
 use crate::simulator::demand::Demand;
 use crate::simulator::manifest::Candidate;
-use crate::simulator::{MAX_REPLICAS, Setup, seconds};
+use crate::simulator::{MAX_REPLICAS, Setup, percent, seconds};
 use crate::text::count;
 
 /// A saving under this share is not worth an autoscaler's risk.
@@ -68,6 +68,35 @@ pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]
             ));
         } else if row.peak_replicas == MAX_REPLICAS {
             notes.push(format!("{name} was held at the simulator's limit of {MAX_REPLICAS} replicas."));
+        }
+    }
+    notes
+}
+
+/// What each autoscaler's cold starts and scale-downs did to requests.
+pub fn tolls(setup: &Setup, rows: &[Row]) -> Vec<String> {
+    let mut notes = Vec::new();
+    for Row { name, toll, cold_start_share, .. } in rows.iter().filter(|row| row.kind == Kind::Autoscaler) {
+        if toll.cold_start_requests > 0 {
+            notes.push(format!(
+                "Under {name} {} ({}) waited for a cold start, the longest for {}.",
+                count(toll.cold_start_requests, "request"),
+                percent(*cold_start_share),
+                seconds(toll.longest_cold_start_seconds.round())
+            ));
+        }
+        if toll.streams_on_removed_pods > 0 {
+            let outcome = match setup.drain_seconds {
+                Some(drain) => {
+                    format!("a drain of {} cut {}, counted as missed", seconds(drain), toll.cut_streams)
+                }
+                None => format!(
+                    "vLLM's default drain of 0s would cut them, and the longest needed {}",
+                    seconds(toll.longest_drain_seconds.ceil())
+                ),
+            };
+            let streams = count(toll.streams_on_removed_pods, "stream");
+            notes.push(format!("Under {name} removed pods had {streams} running; {outcome}."));
         }
     }
     notes

@@ -18,6 +18,7 @@ use super::demand::Demand;
 use super::manifest::Candidate;
 use super::replay::pools::{self, Coupled};
 use super::replay::{Scaler, Score, replay};
+use super::toll::Toll;
 use super::{Setup, Workload, in_parallel};
 use crate::api::status::Plan;
 use crate::text::count;
@@ -71,8 +72,12 @@ pub struct Row {
     pub peak_replicas: u32,
     pub within_objective: f64,
     pub meets_objective: bool,
-    /// Requests that timed out in a queue, or were longer than the cache.
+    /// Requests that timed out in a queue, were longer than the cache, or were cut.
     pub failed_requests: u64,
+    #[serde(flatten)]
+    pub toll: Toll,
+    /// The share of requests that waited for a cold start.
+    pub cold_start_share: f64,
     pub scale_events: u32,
     pub ttft_seconds: Option<Quantiles>,
     pub tpot_seconds: Option<Quantiles>,
@@ -151,7 +156,8 @@ impl Report {
             step_seconds,
             requests_per_second: demand.requests.chunks(slots_a_step).map(rate).collect(),
         };
-        let notes = findings::of(setup, &demand, candidates, &rows);
+        let mut notes = findings::of(setup, &demand, candidates, &rows);
+        notes.extend(findings::tolls(setup, &rows));
         Ok(Self { simulated: true, load, setup: setup.clone(), initial_replicas: initial, rows, notes })
     }
 }
@@ -223,6 +229,8 @@ impl Run<'_> {
             within_objective: score.attained,
             meets_objective: self.setup.goal.met_by(&score),
             failed_requests: recording.failed,
+            toll: recording.toll,
+            cold_start_share: recording.toll.cold_start_requests as f64 / self.workload.len() as f64,
             scale_events: score.scale_events,
             ttft_seconds: Quantiles::of(&recording.ttft),
             tpot_seconds: Quantiles::of(&recording.tpot),

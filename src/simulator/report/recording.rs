@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::simulator::cluster::Cluster;
 use crate::simulator::engine::Event;
 use crate::simulator::replay::Observer;
+use crate::simulator::toll::Toll;
 
 /// Latencies are counted in microseconds.
 const UNITS: f64 = 1e6;
@@ -54,6 +55,7 @@ pub(super) struct Recording {
     pub ttft: Histogram<u32>,
     pub tpot: Histogram<u32>,
     pub failed: u64,
+    pub toll: Toll,
     pub peak_replicas: u32,
 }
 
@@ -66,6 +68,7 @@ impl Recording {
             ttft: Histogram::new(3)?,
             tpot: Histogram::new(3)?,
             failed: 0,
+            toll: Toll::default(),
             peak_replicas: 0,
         })
     }
@@ -118,6 +121,10 @@ impl Observer for Recording {
             record(&mut self.ttft, waited);
             record(&mut self.step(request.at).ttft, waited);
         }
+    }
+
+    fn toll(&mut self, toll: Toll) {
+        self.toll.add(toll);
     }
 
     fn round(&mut self, now: f64, cluster: &Cluster) {

@@ -13,11 +13,11 @@ use super::*;
 use crate::api::manifest::parse;
 use crate::metrics::Table;
 
-fn reader() -> Reader {
+pub fn reader() -> Reader {
     Reader { table: Table::load(None).unwrap(), start: "2024-01-01T08:55:00Z".parse().unwrap() }
 }
 
-fn read(text: &str) -> Result<Candidate> {
+pub fn read(text: &str) -> Result<Candidate> {
     reader().read(parse(text)?.autoscalers.remove(0))
 }
 

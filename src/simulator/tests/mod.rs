@@ -5,6 +5,7 @@ mod queueing;
 mod report;
 mod samples;
 mod slo;
+mod zero;
 
 use super::engine::Request;
 use super::shape::exponential;

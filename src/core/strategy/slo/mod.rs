@@ -70,6 +70,8 @@ struct Slo {
     saturated: f64,
     /// Whether the last demand was more than the pods could serve.
     is_short: bool,
+    /// How long the pods have been seen to do nothing.
+    idle_seconds: f64,
     observed_seconds: f64,
 }
 
@@ -146,6 +148,12 @@ impl Slo {
         let limits = &round.policy.limits;
         let may_sleep = limits.may_reach_zero && limits.at(snapshot.date).min == 0;
         let is_idle = seen.pods.answered > 0 && seen.pods.kept() + seen.busy == 0 && seen.requests == 0.0;
+        self.idle_seconds = if is_idle { self.idle_seconds + seen.seconds } else { 0.0 };
+        // The cooldown keeps no order, so each lull between requests would cancel the pods that are starting.
+        let awaits_pods = seen.pods.starting > 0
+            && wanted > 1
+            && self.idle_seconds < self.startup_seconds.unwrap_or(Pursuit::USUAL_STARTUP_SECONDS);
+        let is_idle = is_idle && !awaits_pods;
         match sized {
             _ if may_sleep && is_idle => trail.apply(0, Reason::Idle),
             Some((sizing, _)) if !self.forecast.is_warm() && (wanted < current || sizing.backlog == 0.0) => {
@@ -265,7 +273,12 @@ impl Slo {
 fn extras(round: &Round) -> Vec<(usize, Option<Working>)> {
     let working = |load: &Load| {
         let total = load.total(load.measured?, round.replicas).within(load.capacity(round.replicas));
-        Some(Working::new(total, total, round.snapshot.interval, load.target))
+        let mut working = Working::new(total, total, round.snapshot.interval, load.target);
+        // A crowd's size waits to be borne out, but one request would have been believed.
+        if load.unconfirmed && round.replicas == 0 {
+            working.trail().at_least(1, Reason::WakingUp);
+        }
+        Some(working)
     };
     let each = round.policy.signals.iter().zip(round.loads).enumerate();
     each.filter(|(_, (signal, _))| signal.is_extra).map(|(place, (_, load))| (place, working(load))).collect()

@@ -1,0 +1,51 @@
+//! The gauges of a proxy in front of the pods, the activator or a gateway, which outlast the last pod.
+
+use super::cluster::Cluster;
+use super::pod::Pod;
+use crate::metrics::Table;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Front {
+    /// The requests that wait for any pod to be ready.
+    Held,
+    /// Those, and the ones on the pods.
+    All,
+}
+
+impl Front {
+    /// From a metric's name, or a query that only selects and sums it.
+    pub fn named(query: &str, table: &Table) -> Option<Self> {
+        let name = bare(query)?;
+        let own = [Self::Held, Self::All].into_iter().find(|front| front.name() == name);
+        own.or_else(|| match table.meaning(name)? {
+            "gateway_requests_waiting" => Some(Self::Held),
+            "gateway_requests_in_flight" => Some(Self::All),
+            _ => None,
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Held => "inferscale_activator_held_requests",
+            Self::All => "inferscale_activator_requests",
+        }
+    }
+
+    pub fn read(self, cluster: &Cluster) -> f64 {
+        let passed_on = match self {
+            Self::Held => 0,
+            Self::All => cluster.ready().iter().map(Pod::in_flight).sum(),
+        };
+        (cluster.held() + passed_on) as f64
+    }
+}
+
+/// The name in `sum(name{labels}) or vector(0)`, of which all else is optional.
+fn bare(query: &str) -> Option<&str> {
+    let query = query.trim().trim_end_matches("or vector(0)").trim_end();
+    let series = query.strip_prefix("sum(").map_or(Some(query), |rest| rest.strip_suffix(')'))?.trim();
+    match series.split_once('{') {
+        Some((name, labels)) => (labels.ends_with('}') && !labels.contains('{')).then_some(name),
+        None => Some(series),
+    }
+}
