@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Kind, Schedule, Settings};
+use super::{Kind, Pool, Schedule, Settings};
 use crate::text::{duration, number};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,15 +49,6 @@ pub struct Objective {
     /// The share of requests that must be within it; below 1.
     pub share: f64,
     pub pool: Pool,
-}
-
-/// The part of each request that a workload serves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Pool {
-    #[default]
-    Whole,
-    Prefill,
-    Decode,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -6,17 +6,9 @@
 mod engine;
 mod live;
 
-/// What the engine model takes from the library's core, which is private.
+#[path = "../../src/core/pool.rs"]
 #[allow(dead_code, reason = "these pods serve whole requests")]
-mod core {
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub enum Pool {
-        #[default]
-        Whole,
-        Prefill,
-        Decode,
-    }
-}
+mod core;
 
 use std::path::Path;
 use std::process::Command;

@@ -1,0 +1,9 @@
+//! The part of each request that a workload serves.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pool {
+    #[default]
+    Whole,
+    Prefill,
+    Decode,
+}
