@@ -90,13 +90,14 @@ pub fn run(figures: &mut Figures) -> Result<()> {
 }
 
 /// As it is set up for streams: no buffering and no log, with kept connections.
+/// With no master process it changes no user, but under root it looks one up, and not every system has its default.
 fn nginx(upstream: SocketAddr, scratch: &Scratch) -> Result<(Process, SocketAddr)> {
     let address = SocketAddr::from(([127, 0, 0, 1], free_port()?));
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
     let config = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
+        "user root root; daemon off; master_process off; pid nginx.pid; events {{}}
         http {{ access_log off; keepalive_requests 1000000; {folders}
           upstream engine {{ server {upstream}; keepalive 64; keepalive_requests 1000000; }}
           server {{ listen {address}; location / {{ proxy_pass http://engine; proxy_http_version 1.1; proxy_buffering off;

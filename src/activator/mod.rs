@@ -30,8 +30,9 @@ use self::proxy::Proxy;
 pub use self::upstream::Origin;
 use crate::net;
 
-/// The most that is read at once from either side, and so the limit on a request's headers.
-const BUFFER_BYTES: usize = 32 << 10;
+/// The most that is read at once from either side, and so the limit on a request's headers. A held
+/// request with a long prompt keeps up to four times this in memory.
+const BUFFER_BYTES: usize = 16 << 10;
 /// For the next request's headers. Clients must give up an idle connection before this does.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 

@@ -265,6 +265,13 @@ mod tests {
     }
 
     #[test]
+    fn a_budget_with_a_misspelt_kind_is_reported_and_not_skipped() {
+        let text = "{apiVersion: autoscaling.inferscale.dev/v1alpha1, kind: Budget, metadata: {name: a}, spec: {gpus: 1, members: []}}";
+        let found = crate::api::manifest::parse(text).unwrap();
+        assert!(joined(&found.budgets[0].findings.errors).contains("did you mean GPUBudget?"));
+    }
+
+    #[test]
     fn a_bad_budget_is_refused_by_field() {
         for (spec, expected) in [
             (json!({"gpus": -1, "members": []}), "spec.gpus: -1 is out of range"),

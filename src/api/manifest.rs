@@ -53,8 +53,7 @@ pub fn parse(text: &str) -> Result<Manifests> {
             _ => vec![document],
         };
         for document in documents.into_iter().filter(|document| !document.is_null()) {
-            if document["kind"].as_str().is_some_and(|kind| kind.eq_ignore_ascii_case(&GpuBudget::kind(&())))
-            {
+            if is_meant_as_budget(&document) {
                 found.budgets.push(BudgetManifest::check(&document));
             } else if is_meant_as_ours(&document) {
                 found.autoscalers.push(Manifest::check(document));
@@ -76,6 +75,12 @@ fn is_meant_as_ours(document: &Value) -> bool {
     api_version.starts_with(&*PodAutoscaler::group(&()))
         || (kind == "podautoscaler" && !api_version.contains("knative"))
         || !document["spec"]["scalingStrategy"].is_null() && !document["spec"]["maxReplicas"].is_null()
+}
+
+fn is_meant_as_budget(document: &Value) -> bool {
+    let [api_version, kind] =
+        ["apiVersion", "kind"].map(|key| document[key].as_str().unwrap_or("").to_lowercase());
+    api_version.starts_with(&*GpuBudget::group(&())) || kind == "gpubudget"
 }
 
 impl Manifest {
