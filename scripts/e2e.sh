@@ -69,4 +69,5 @@ run 1 containers::upgrade::
 run 1 containers::install::
 # The README's manifest waits out its window while the others run.
 run 2 containers::calm:: portable::
+run 1 containers::waking::
 run 1 containers::nodes::

@@ -129,10 +129,13 @@ fn a_held_request_is_passed_on_without_its_hop_by_hop_headers_and_streamed_back_
 #[test]
 fn a_client_that_hangs_up_cancels_its_request_at_any_stage() {
     let (activator, address) = cold(&[]);
-    let held = Peer::post(&activator, "never sent");
-    counts(&activator, [1, 1]);
-    drop(held);
-    counts(&activator, [0, 0]);
+    // The longer is not read to its end while it is held.
+    for body in ["never sent".to_owned(), "x".repeat(60_000)] {
+        let held = Peer::post(&activator, &body);
+        counts(&activator, [1, 1]);
+        drop(held);
+        counts(&activator, [0, 0]);
+    }
     let upstream = TcpListener::bind(address).unwrap();
     for has_begun in [false, true] {
         let (mut client, mut engine) = (Peer::post(&activator, "sent"), Peer::accept(&upstream));

@@ -28,8 +28,8 @@ pub enum UploadError {
     Broken,
 }
 
-/// A request's body. Its start is read ahead, so that a client that stalls takes no place in line, and
-/// one that hangs up is noticed. The rest waits in the client's socket.
+/// A request's body. Its start is read ahead, so that a client that stalls takes no place in line.
+/// The rest waits in the client's socket.
 pub struct Upload {
     start: Bytes,
     rest: Option<Incoming>,

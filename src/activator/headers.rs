@@ -1,15 +1,9 @@
 //! The headers that a proxy drops, and those that it adds.
 
-use std::net::IpAddr;
-
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-
-pub fn of_address(address: IpAddr) -> HeaderValue {
-    HeaderValue::try_from(address.to_canonical().to_string()).unwrap_or(HeaderValue::from_static("unknown"))
-}
 
 /// Those of RFC 9110, and any that `Connection` names.
 pub fn drop_hop_by_hop(headers: &mut HeaderMap) {

@@ -7,12 +7,12 @@
 //! It runs on one thread, where handing a token from one task to another wakes no other core.
 
 mod bodies;
+mod client;
 mod gauges;
 mod headers;
 mod proxy;
 mod upstream;
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -22,9 +22,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+use self::client::Client;
 pub use self::proxy::NoWake;
 use self::proxy::Proxy;
 pub use self::upstream::Origin;
@@ -77,7 +79,7 @@ pub async fn run(options: Options) -> Result<()> {
     loop {
         let (stream, client) = tokio::select! {
             () = &mut stopped => break,
-            accepted = listener.accept() => match accepted {
+            accepted = accept(&listener) => match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -86,12 +88,10 @@ pub async fn run(options: Options) -> Result<()> {
                 }
             },
         };
-        // Only a socket that is already closed refuses it.
-        let _ = stream.set_nodelay(true);
-        let (proxy, client) = (proxy.clone(), headers::of_address(client.ip()));
+        let (proxy, client) = (proxy.clone(), Arc::new(client));
         let service = hyper::service::service_fn(move |request| {
             let (proxy, client) = (proxy.clone(), client.clone());
-            async move { Ok::<_, Infallible>(proxy.answer(request, client).await) }
+            async move { proxy.answer(request, &client).await.ok_or("the client hung up") }
         });
         let (connection, mut closing) =
             (http.serve_connection(TokioIo::new(stream), service), closing.subscribe());
@@ -110,4 +110,12 @@ pub async fn run(options: Options) -> Result<()> {
     tokio::select! { () = closing.closed() => {}, _ = tokio::signal::ctrl_c() => {} }
     tracing::info!("stopped");
     Ok(())
+}
+
+async fn accept(listener: &TcpListener) -> std::io::Result<(TcpStream, Client)> {
+    let (stream, address) = listener.accept().await?;
+    // Only a socket that is already closed refuses it.
+    let _ = stream.set_nodelay(true);
+    let client = Client::new(&stream, address.ip())?;
+    Ok((stream, client))
 }

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 
 use super::bodies::{Download, Upload, UploadError};
+use super::client::Client;
 use super::gauges::{Counted, Gauges};
 use super::upstream::{Connection, Upstream};
 use super::{Options, headers};
@@ -85,25 +86,26 @@ impl Proxy {
         }
     }
 
-    pub async fn answer(&self, request: Request<Incoming>, client: HeaderValue) -> Reply {
+    /// `None` if the client hung up while it was held.
+    pub async fn answer(&self, request: Request<Incoming>, client: &Client) -> Option<Reply> {
         let no_wake = self.options.no_wake.iter().find(|entry| entry.path == request.uri().path());
         let mut reply = match (self.pass_on(request, client, no_wake.is_none()).await, no_wake) {
-            (Ok(reply), _) => reply.map(Either::Left),
+            (Ok(reply), _) => reply?.map(Either::Left),
             (Err(Refusal::Asleep), Some(NoWake { stand_in: Some(body), .. })) => own_reply(body.clone()),
             (Err(refusal), _) => self.refuse(refusal),
         };
         if self.gauges.is_draining.load(Relaxed) {
             reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        reply
+        Some(reply)
     }
 
     async fn pass_on(
         &self,
         request: Request<Incoming>,
-        client: HeaderValue,
+        client: &Client,
         wakes: bool,
-    ) -> Result<Response<Download>, Refusal> {
+    ) -> Result<Option<Response<Download>>, Refusal> {
         let (mut head, body) = request.into_parts();
         let origin = &self.options.upstream;
         let path = head
@@ -116,7 +118,12 @@ impl Proxy {
         };
         head.version = Version::HTTP_11;
         let body = Upload::begin(body, self.options.max_body_bytes).await?;
-        headers::forward(&mut head.headers, origin.host.clone(), client, body.size_hint().exact());
+        headers::forward(
+            &mut head.headers,
+            origin.host.clone(),
+            client.address.clone(),
+            body.size_hint().exact(),
+        );
 
         let counted = wakes.then(|| Counted::new(&self.gauges.requests));
         let (mut request, deadline) =
@@ -124,14 +131,17 @@ impl Proxy {
         loop {
             let mut connection = match self.upstream.at_once().await {
                 Some(connection) => connection,
-                None if wakes => Box::pin(self.hold(deadline)).await?,
+                None if wakes => match Box::pin(self.hold(client, deadline)).await? {
+                    Some(connection) => connection,
+                    None => return Ok(None),
+                },
                 None => return Err(Refusal::Asleep),
             };
             let mut error = match connection.sender.try_send_request(request).await {
                 Ok(mut reply) => {
                     headers::drop_hop_by_hop(reply.headers_mut());
                     *reply.version_mut() = Version::HTTP_11;
-                    return Ok(reply.map(|body| Download::new(body, connection, counted)));
+                    return Ok(Some(reply.map(|body| Download::new(body, connection, counted))));
                 }
                 Err(error) => error,
             };
@@ -147,12 +157,16 @@ impl Proxy {
         }
     }
 
-    async fn hold(&self, deadline: Instant) -> Result<Connection, Refusal> {
+    async fn hold(&self, client: &Client, deadline: Instant) -> Result<Option<Connection>, Refusal> {
         if self.gauges.held.get() >= self.options.max_held.into() {
             return Err(Refusal::Full);
         }
         let _held = Counted::new(&self.gauges.held);
-        timeout_at(deadline, self.upstream.in_turn()).await.map_err(|_| Refusal::TimedOut)
+        tokio::select! {
+            biased;
+            Ok(()) = client.hangs_up() => Ok(None),
+            turn = timeout_at(deadline, self.upstream.in_turn()) => turn.map(Some).map_err(|_| Refusal::TimedOut),
+        }
     }
 
     /// In the shape of OpenAI's errors, which its clients show.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http::Method;
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -69,8 +69,7 @@ fn start(
         format!("--env=KUBERNETES_SERVICE_HOST={host}"),
         format!("--env=KUBERNETES_SERVICE_PORT={port}"),
     ];
-    // In place of a Service that is named as the app is.
-    options.extend(pod.labels().get("app").map(|app| format!("--network-alias={app}.{namespace}.svc")));
+    options.extend(service_names(&cluster.client, pod)?);
     for variable in container.env.iter().flatten() {
         let field = variable.value_from.as_ref().and_then(|from| from.field_ref.as_ref());
         let value = match field.map(|field| field.field_path.as_str()) {
@@ -85,6 +84,19 @@ fn start(
     options.extend(mounts(cluster, pod, spec, container)?);
     options.extend(container.image.iter().chain(container.args.iter().flatten()).cloned());
     docker(&["run"].into_iter().chain(options.iter().map(String::as_str)).collect::<Vec<_>>())
+}
+
+/// In place of cluster DNS, the pod answers to the name of each Service that selects it, ready or not.
+fn service_names(client: &Client, pod: &Pod) -> Result<Vec<String>> {
+    let namespace = pod.namespace().unwrap_or_default();
+    let mut list = client.get(&format!("/api/v1/namespaces/{namespace}/services"))?;
+    let services: Vec<Service> = serde_json::from_value(list["items"].take())?;
+    let selects = |service: &&Service| {
+        let selector = service.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+        selector.is_some_and(|labels| labels.iter().all(|(key, value)| pod.labels().get(key) == Some(value)))
+    };
+    let alias = |service: &Service| format!("--network-alias={}.{namespace}.svc", service.name_any());
+    Ok(services.iter().filter(selects).map(alias).collect())
 }
 
 /// Docker's default seccomp profile is the pod's `RuntimeDefault`.

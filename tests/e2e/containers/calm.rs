@@ -14,16 +14,13 @@ use crate::scene::*;
 fn a_readme_manifest_scales_a_restricted_namespace_up_and_back() {
     let scene = Scene::anywhere("readme");
     restrict(&scene.client, "readme");
-    let confined = json!({"securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
-        "runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}});
-    let container = merged(pod_template("chat")["spec"]["containers"][0].take(), confined);
     // Requests that run, and none that wait.
     let running = |total| Load {
         total,
         page: format!("vllm:num_requests_running {{share}}\n{QUEUE} 0"),
         ..Load::default()
     };
-    scene.fleet_with("chat", 1, &running(110.0), json!({"spec": {"containers": [container]}}));
+    scene.fleet_with("chat", 1, &running(110.0), confined("chat"));
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
     let manifest = readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     scene.kubectl(&["apply", "-f", "-"], manifest).unwrap();

@@ -1,15 +1,17 @@
 //! The image and the chart, with real pods. `scripts/e2e.sh` makes the cluster, and runs these modules in
-//! order: `upgrade`, `install`, `calm` and `nodes`.
+//! order: `upgrade`, `install`, `calm`, `waking` and `nodes`.
 
 mod calm;
 mod install;
 mod nodes;
 mod upgrade;
+mod waking;
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testbed::Client;
+use testbed::manifests::{merged, pod_template};
 
 fn setting(name: &str) -> String {
     std::env::var(name).expect("run this through make e2e-kind or make e2e-docker")
@@ -41,4 +43,11 @@ fn restrict(client: &Client, namespace: &str) {
     client
         .kubectl(&["label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted"], "")
         .unwrap();
+}
+
+/// What a pod template needs under [`restrict`].
+fn confined(app: &str) -> Value {
+    let settings = json!({"securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
+        "runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}});
+    json!({"spec": {"containers": [merged(pod_template(app)["spec"]["containers"][0].take(), settings)]}})
 }

@@ -1,0 +1,80 @@
+//! The chart's activators before a workload at zero, with the sample's autoscaler.
+
+use std::time::Instant;
+
+use http::Method;
+use serde_json::json;
+use testbed::{Load, repository};
+
+use crate::scene::*;
+use crate::stored::serving;
+
+const ACTIVATOR: &str = "deployment/chat-activator";
+const PAUSED: &str = "autoscaling.aibrix.ai/paused";
+
+fn upgrade(scene: &Scene, values: &str) {
+    let upgrade = ["upgrade", "inferscale", "charts/inferscale", "-n", "inferscale", "--reuse-values"];
+    scene.client.helm(&[&upgrade[..], &["--set-json", values]].concat()).unwrap();
+}
+
+fn annotate(scene: &Scene, annotation: &str) {
+    scene.kubectl(&["annotate", "--overwrite", "podautoscaler", "chat", annotation], "").unwrap();
+}
+
+/// Sends ten requests to each activator, runs `meanwhile`, and checks every answer.
+fn ask_each_activator(scene: &Scene, meanwhile: impl FnOnce()) {
+    scene.kubectl(&["rollout", "status", ACTIVATOR, "--timeout=120s"], "").unwrap();
+    let selector = "--selector=app.kubernetes.io/instance=chat-activator";
+    let pods =
+        scene.kubectl(&["get", "pods", selector, "-o", "jsonpath={.items[*].metadata.name}"], "").unwrap();
+    let pods: Vec<_> = pods.split(' ').map(|pod| format!("/api/v1/namespaces/waking/pods/{pod}")).collect();
+    assert_eq!(pods.len(), 2);
+    let ask = |pod: &String| {
+        let body = json!({"model": "stand-in/model", "max_tokens": 1});
+        scene.client.request(Method::POST, &format!("{pod}:8000/proxy/v1/completions"), &body)
+    };
+    std::thread::scope(|scope| {
+        let asked: Vec<_> = pods.iter().cycle().take(20).map(|pod| scope.spawn(move || ask(pod))).collect();
+        meanwhile();
+        for answer in asked {
+            assert_eq!(answer.join().unwrap().unwrap()["choices"][0]["text"], ".");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a cluster with real pods"]
+fn two_activators_wake_a_workload_and_lose_nothing_in_a_rolling_update() {
+    let scene = Scene::anywhere("waking");
+    super::restrict(&scene.client, "waking");
+    scene.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "chat"},
+        "spec": {"selector": {"app": "chat"}, "ports": [{"port": 8000}]}}));
+    scene.fleet_with("chat", 0, &Load { startup_seconds: 3.0, ..serving(0.0) }, super::confined("chat"));
+    let activator = json!({"name": "chat", "namespace": "waking", "upstream": "http://chat.waking.svc:8000"});
+    upgrade(&scene, &format!("activators=[{activator}]"));
+    let sample = std::fs::read_to_string(repository("config/samples/activator.yaml")).unwrap();
+    scene.kubectl(&["apply", "-f", "-"], &sample.replace(".default.svc", ".waking.svc")).unwrap();
+    annotate(&scene, &format!("{COOLDOWN}=15s"));
+    scene.reports("chat", "Ready", "Active");
+    scene.stay(&["chat"], 0);
+
+    ask_each_activator(&scene, || {
+        let sent = Instant::now();
+        scene.reaches("chat", 1);
+        println!("ordered {:.1?} after the first request", sent.elapsed());
+    });
+    scene.until("the pod to go", || scene.pods("chat").is_empty());
+
+    // Only the old activators hold anything, so they must still be read while they drain.
+    annotate(&scene, &format!("{PAUSED}=true"));
+    scene.reports("chat", "Ready", "Paused");
+    ask_each_activator(&scene, || {
+        scene.stay(&["chat"], 0);
+        scene.kubectl(&["rollout", "restart", ACTIVATOR], "").unwrap();
+        scene.kubectl(&["rollout", "status", ACTIVATOR, "--timeout=120s"], "").unwrap();
+        scene.stay(&["chat"], 0);
+        annotate(&scene, &format!("{PAUSED}-"));
+    });
+    scene.reaches("chat", 0);
+    upgrade(&scene, "activators=[]");
+}
