@@ -5,16 +5,17 @@ use serde::{Deserialize, Serialize};
 use super::intervals::{Interval, Timed};
 use crate::core::Objective;
 
-/// With none of the allowed misses spent, a day's worth of them is worth this share of the usual demand.
-/// With half of them spent, it is worth twice that.
-const PRICE: f64 = 0.12;
-/// The share of the allowed misses that may be spent. The rest is for the last surprise of a day.
-const SPENDABLE: f64 = 0.7;
-/// The account runs over about a day, and may borrow from the next half hour.
+/// What the allowed misses are worth, as a share of the usual demand, while the account is at its aim.
+const PRICE: f64 = 0.3;
+/// The share of the allowed misses that is meant to be spent. The rest is for a surprise.
+const AIM: f64 = 0.4;
+/// Spending this much more of them makes the price `e` times higher. Days need prices a thousandfold apart.
+const STEP: f64 = 0.05;
+/// Past this, more replicas no longer catch more bursts.
+const HIGHEST_PRICE: f64 = 3.0;
+/// The account runs over about a day, and counts on half a day more in which to make up for a miss.
 const ACCOUNT_SECONDS: f64 = 86_400.0;
-const CREDIT_SECONDS: f64 = 1800.0;
-/// An overdrawn account counts as having this share left, so that the price stays finite.
-const LEAST_LEFT: f64 = 0.02;
+const CREDIT_SECONDS: f64 = 43_200.0;
 
 const RECENT_SECONDS: f64 = 60.0;
 const UNAVOIDABLE_MEMORY_SECONDS: f64 = 1800.0;
@@ -29,6 +30,11 @@ pub struct Account {
 }
 
 impl Account {
+    /// The late requests that it may hold, with those that the time to come is expected to allow.
+    fn allowance(&self, budget: f64) -> f64 {
+        budget * self.requests * (1.0 + CREDIT_SECONDS / self.seconds.max(1.0))
+    }
+
     pub fn is_possible(&self) -> bool {
         [self.requests, self.late, self.seconds].iter().all(|figure| (0.0..1e15).contains(figure))
     }
@@ -97,10 +103,9 @@ impl Compliance {
 
     /// What it would cost to miss every request, as a multiple of the usual demand.
     pub fn price(&self, objective: &Objective) -> f64 {
-        let Account { requests, late, seconds } = self.account;
-        let allowed = SPENDABLE * objective.budget() * requests * (1.0 + CREDIT_SECONDS / seconds.max(1.0));
-        let left = if late > 0.0 { (1.0 - late / allowed).max(LEAST_LEFT) } else { 1.0 };
-        PRICE / left / objective.budget()
+        let (Account { requests, late, .. }, budget) = (self.account, objective.budget());
+        let overspent = (late - AIM * budget * requests) / self.account.allowance(budget).max(1e-9);
+        (PRICE * (overspent / STEP).exp()).min(HIGHEST_PRICE) / budget
     }
 
     pub fn late_first_tokens(&self) -> f64 {
@@ -118,14 +123,10 @@ impl Compliance {
             paid * self.recent.late_share()
         };
         let (account, kept) = (self.account, (-seconds / ACCOUNT_SECONDS).exp());
-        let requests = account.requests * kept + paid;
-        // An outage is not repaid for weeks: the debt stops at twice the allowance.
-        let debt = 2.0 * objective.budget() * requests * (1.0 + CREDIT_SECONDS / account.seconds.max(1.0));
-        self.account = Account {
-            requests,
-            late: (account.late * kept + late).min(debt),
-            seconds: account.seconds * kept + seconds,
-        };
+        let (requests, seconds_kept) = (account.requests * kept + paid, account.seconds * kept + seconds);
+        self.account = Account { requests, late: account.late * kept + late, seconds: seconds_kept };
+        // An outage is not repaid for weeks.
+        self.account.late = self.account.late.min(self.account.allowance(objective.budget()));
         self.recent.fade(seconds, RECENT_SECONDS);
         self.unavoidable.fade(seconds, UNAVOIDABLE_MEMORY_SECONDS);
     }

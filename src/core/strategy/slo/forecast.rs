@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::blend;
+use super::level::{Level, QUICK_SECONDS};
 use super::trials::{Arrival, LONG_MEMORY_SECONDS, Trials};
 use crate::core::window::Extreme;
 
-const LEVEL_SECONDS: f64 = 40.0;
 /// A rise is seen over this long, and carried forward for no longer. A fall is not counted on.
 const TREND_SECONDS: f64 = 200.0;
 /// The room that is kept above a demand that is the highest yet, as a share of it.
@@ -42,7 +42,7 @@ pub struct Moment {
 pub struct Forecaster {
     /// Seconds observed. It stands still while there is no data.
     age: f64,
-    level: f64,
+    level: Level,
     /// The level's own mean, which trails it by `TREND_SECONDS` on a steady slope.
     trailing: f64,
     expected: f64,
@@ -50,7 +50,7 @@ pub struct Forecaster {
     pending: VecDeque<Pending>,
     /// The needs before those, and the highest of them.
     earlier: Option<(Extreme<f64>, f64)>,
-    /// What the pods without a value may be carrying, averaged as the level is.
+    /// What the pods without a value may be carrying, averaged.
     unseen: f64,
     /// Margins above the forecast, and whole fleets.
     margins: Trials,
@@ -87,20 +87,20 @@ impl Forecaster {
         self.age += seconds;
         // A mean that is not yet full averages what it has.
         let share = |span: f64| seconds / span.min(self.age).max(1e-9);
-        blend(&mut self.level, demand, share(LEVEL_SECONDS));
-        blend(&mut self.unseen, moment.unseen, share(LEVEL_SECONDS));
-        blend(&mut self.trailing, self.level, share(TREND_SECONDS));
+        let level = self.level.observe(demand, share);
+        blend(&mut self.unseen, moment.unseen, share(QUICK_SECONDS));
+        blend(&mut self.trailing, level, share(TREND_SECONDS));
         blend(&mut self.usual_demand, demand, share(LONG_MEMORY_SECONDS));
-        let slope = (self.level - self.trailing).max(0.0) / TREND_SECONDS;
-        self.expected = (self.level + slope * (startup_seconds + LEVEL_SECONDS).min(TREND_SECONDS)).max(0.0);
+        let slope = (level - self.trailing).max(0.0) / TREND_SECONDS;
+        self.expected = (level + slope * (startup_seconds + QUICK_SECONDS).min(TREND_SECONDS)).max(0.0);
         if !self.is_warm() {
             return;
         }
         if !was_warm {
             let margin = self.inherited_margin.unwrap_or(moment.ordered - self.expected);
             let work = INHERITED_STARTUPS * startup_seconds * self.expected * f64::from(margin > 0.0);
-            self.fleets.presume(self.expected + margin, work);
-            self.margins.presume(margin, work);
+            self.fleets.presume(self.expected + margin, work, self.inherited_margin.is_none());
+            self.margins.presume(margin, work, self.inherited_margin.is_none());
             self.remember(moment.ordered);
         }
         self.try_out(moment);
@@ -140,7 +140,7 @@ impl Forecaster {
     }
 
     pub fn recent(&self) -> f64 {
-        self.level.max(0.0)
+        self.level.value().max(0.0)
     }
 
     pub fn unseen(&self) -> f64 {

@@ -11,6 +11,7 @@ mod capacity;
 mod compliance;
 mod forecast;
 mod intervals;
+mod level;
 mod trials;
 
 use std::time::Duration;

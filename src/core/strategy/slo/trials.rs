@@ -4,10 +4,10 @@
 //! needed. A queue does: it gives the work that each size would have served late, lately and over hours.
 
 /// Bursts come in spells, so the recent past counts for most...
-const SHORT_MEMORY_SECONDS: f64 = 720.0;
+const SHORT_MEMORY_SECONDS: f64 = 500.0;
 pub const LONG_MEMORY_SECONDS: f64 = 21_600.0;
 /// ...and the hours before it for this share.
-const LONG_SHARE: f64 = 0.2;
+const LONG_SHARE: f64 = 0.3;
 /// A longer queue would have been met with more replicas.
 const LONGEST_QUEUE_SECONDS: f64 = 120.0;
 /// Each size is about 13% above the last, up to 3,000 replicas.
@@ -81,12 +81,16 @@ impl Trials {
         enough
     }
 
-    /// Takes it that this much `work` needed that `size` some time ago.
-    pub fn presume(&mut self, size: f64, work: f64) {
+    /// Takes it that this much `work` needed that `size` some time ago. Where that `is_a_guess`, a size just
+    /// under it was only a little late, so that it is let go by degrees.
+    pub fn presume(&mut self, size: f64, work: f64, is_a_guess: bool) {
         self.all.long += work;
         // Rounded down, since what is only presumed must order nothing.
         let enough = self.trials.partition_point(|trial| trial.size <= size).saturating_sub(1);
-        self.trials[..enough].iter_mut().for_each(|trial| trial.late.long += work);
+        let size = self.trials[enough].size;
+        for trial in &mut self.trials[..enough] {
+            trial.late.long += work * if is_a_guess { (1.0 - trial.size / size).powi(2) } else { 1.0 };
+        }
     }
 
     pub fn fade(&mut self, seconds: f64) {
