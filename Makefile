@@ -36,7 +36,7 @@ generate: debug ## Write the CRDs and the kustomize base anew
 	cp crds/*.yaml charts/inferscale/crds/
 	"$$($(TOOL) helm)" template inferscale charts/inferscale --namespace inferscale --include-crds --kube-version 1.34.0 >config/base/inferscale.yaml
 
-bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 20 minutes (ONLY=parse,reaction,fleet,status)
+bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 25 minutes (ONLY=activator,allocate,parse,sockets,reaction,fleet,status)
 	$(TARGET)/release/bench $(ONLY) --json $(TARGET)/bench.json
 
 quality: release ## Simulate SLO against a fixed fleet and tuned KPA, APA and HPA; fails on a miss (CURVES=FILES, TRACES=DIR)

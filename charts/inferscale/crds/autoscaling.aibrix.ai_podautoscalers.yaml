@@ -956,7 +956,7 @@ spec:
                             format: double
                             type: number
                           demand:
-                            description: The work that arrived in the last minute or so, in fully busy replicas.
+                            description: The work that is arriving, less its noise, in fully busy replicas.
                             format: double
                             type: number
                           expected:
@@ -1326,7 +1326,7 @@ spec:
                                 format: double
                                 type: number
                               demand:
-                                description: The work that arrived in the last minute or so, in fully busy replicas.
+                                description: The work that is arriving, less its noise, in fully busy replicas.
                                 format: double
                                 type: number
                               expected:

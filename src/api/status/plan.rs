@@ -65,7 +65,7 @@ pub struct Peaks {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Sizing {
-    /// The work that arrived in the last minute or so, in fully busy replicas.
+    /// The work that is arriving, less its noise, in fully busy replicas.
     pub demand: f64,
     /// The demand expected one start-up time from now.
     pub expected: f64,

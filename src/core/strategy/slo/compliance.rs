@@ -131,3 +131,21 @@ impl Compliance {
         self.unavoidable.fade(seconds, UNAVOIDABLE_MEMORY_SECONDS);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_price_follows_the_days_account_and_not_its_first_minutes() {
+        let objective = crate::simulator::Setup::default().goal.objective();
+        let price = |seconds: f64, late_share: f64| {
+            let account = Account { requests: 10.0 * seconds, late: 10.0 * seconds * late_share, seconds };
+            Compliance { account, ..Compliance::default() }.price(&objective) * objective.budget()
+        };
+        assert!((price(0.0, 0.0) - PRICE).abs() < 1e-9 && (price(86_400.0, 0.004) - PRICE).abs() < 1e-9);
+        assert!(price(86_400.0, 0.0) < PRICE / 100.0 && price(86_400.0, 0.01) > 9.0 * PRICE);
+        assert!((PRICE..2.0 * PRICE).contains(&price(600.0, 0.02)));
+        assert!((price(86_400.0, 1.0) - HIGHEST_PRICE).abs() < 1e-9);
+    }
+}
