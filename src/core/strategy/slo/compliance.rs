@@ -135,10 +135,16 @@ impl Compliance {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::core::Pool;
 
     #[test]
     fn the_price_follows_the_days_account_and_not_its_first_minutes() {
-        let objective = crate::simulator::Setup::default().goal.objective();
+        let objective = Objective {
+            time_to_first_token: None,
+            time_per_output_token: None,
+            share: 0.99,
+            pool: Pool::Whole,
+        };
         let price = |seconds: f64, late_share: f64| {
             let account = Account { requests: 10.0 * seconds, late: 10.0 * seconds * late_share, seconds };
             Compliance { account, ..Compliance::default() }.price(&objective) * objective.budget()
