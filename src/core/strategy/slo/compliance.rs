@@ -11,7 +11,7 @@ const PRICE: f64 = 0.3;
 const AIM: f64 = 0.4;
 /// Spending this much more of them makes the price `e` times higher. Days need prices a thousandfold apart.
 const STEP: f64 = 0.05;
-/// Past this, more replicas no longer catch more bursts.
+/// Past this, the few more bursts that are caught cost many more replicas.
 const HIGHEST_PRICE: f64 = 3.0;
 /// The account runs over about a day, and counts on half a day more in which to make up for a miss.
 const ACCOUNT_SECONDS: f64 = 86_400.0;
