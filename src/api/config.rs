@@ -3,7 +3,6 @@
 //! Every rule of the CRD is repeated here, because AIBrix's CRD has few of them and a file has none.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use kube::api::ObjectMeta;
@@ -11,14 +10,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::spec::Spec;
-use super::{Findings, Source, annotations, behavior, controls, objective, prefill};
-use crate::core::{Kind, Limits, Objective, Policy, Pool, Settings, Signal};
+use super::{Findings, Source, TargetRef, annotations, behavior, controls, objective, prefill, target};
+use crate::core::{Limits, Objective, Phase, Policy, Settings, Signal, StrategyKind};
 use crate::metrics::Table;
 use crate::text::{clip, duration};
 
 const MAX_SOURCES: usize = 16;
-const USUAL_KINDS: [&str; 6] =
-    ["Deployment", "StatefulSet", "ReplicaSet", "LeaderWorkerSet", "RayClusterFleet", "StormService"];
 
 /// The parts of a resource's metadata that bear on its meaning.
 #[derive(Clone, Debug, Default, Hash)]
@@ -58,51 +55,13 @@ pub struct Config {
     pub prefill: Option<Box<Self>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TargetRef {
-    /// Empty for the core group.
-    pub group: String,
-    pub version: String,
-    pub kind: String,
-    pub name: String,
-    /// The StormService role whose pods are read.
-    pub role: Option<String>,
-    /// Whether the role's replicas are set, and not the whole workload's.
-    pub scales_role: bool,
-}
-
-impl TargetRef {
-    /// As it is meant for a StormService whose `spec.mode`, if it has one, overrides the annotation.
-    pub fn under(&self, replica_mode: Option<bool>) -> Self {
-        let scales_role = replica_mode.map_or(self.scales_role, |whole| self.role.is_some() && !whole);
-        Self { scales_role, ..self.clone() }
-    }
-
-    /// The same for two references to the same replicas.
-    pub fn replicas(&self) -> (&str, &str, &str, Option<&str>) {
-        (&self.group, &self.kind, &self.name, self.scaled_role())
-    }
-
-    /// The role whose replicas are set.
-    pub fn scaled_role(&self) -> Option<&str> {
-        self.role.as_deref().filter(|_| self.scales_role)
-    }
-}
-
-impl fmt::Display for TargetRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind, self.name)?;
-        self.scaled_role().map_or(Ok(()), |role| write!(f, " role {role}"))
-    }
-}
-
 impl Config {
     /// A config if the findings hold no error.
     pub fn parse(metadata: &Metadata, spec: &Value) -> (Option<Self>, Findings) {
         let mut findings = Findings::default();
         let config = match serde_path_to_error::deserialize::<_, Spec>(spec) {
-            Ok(spec) => prefill::with_pools(&spec, &mut findings, |spec, pool, findings| {
-                Self::from_spec(metadata, spec, pool, findings)
+            Ok(spec) => prefill::with_pools(&spec, &mut findings, |spec, phase, findings| {
+                Self::from_spec(metadata, spec, phase, findings)
             }),
             Err(error) => {
                 let field = format!("spec.{}", error.path());
@@ -114,7 +73,7 @@ impl Config {
         (config.filter(|_| findings.errors.is_empty()), findings)
     }
 
-    fn from_spec(metadata: &Metadata, spec: &Spec, pool: Pool, findings: &mut Findings) -> Option<Self> {
+    fn from_spec(metadata: &Metadata, spec: &Spec, phase: Phase, findings: &mut Findings) -> Option<Self> {
         let mut settings = Settings::defaults(spec.scaling_strategy);
         let extras = annotations::apply(&metadata.annotations, &mut settings, findings);
         annotations::warn_of_labels(&metadata.labels, findings);
@@ -122,19 +81,18 @@ impl Config {
         if let Some(behavior) = &spec.behavior {
             behavior::apply(behavior, &mut settings, findings);
         }
-        let (objective, mut sources) = objective::parse(spec, pool, findings);
+        let (objective, mut sources) = objective::parse(spec, phase, findings);
         if !settings.strategy.takes_objective() || spec.metrics_sources.is_some() {
             sources.extend(written_sources(spec, settings.strategy, findings));
         }
         let limits = controls::limits(spec, &sources, &extras, findings);
-        let target = target(metadata.namespace.as_deref(), spec, extras.storm_replica_mode, findings);
+        let target = target::parse(metadata.namespace.as_deref(), spec, extras.storm_replica_mode, findings);
 
         if spec.predictive.is_some() {
             findings.warn("spec.predictive", "is accepted and not acted on; to order ahead of the load, use scalingStrategy SLO or a schedule");
         }
         let remove_idlest_first = spec.remove_idlest_first.unwrap_or(false);
-        if remove_idlest_first && !matches!(spec.scale_target_ref.kind.as_str(), "Deployment" | "ReplicaSet")
-        {
+        if remove_idlest_first && !target.heeds_deletion_cost() {
             findings.warn(
                 "spec.removeIdlestFirst",
                 "only a Deployment or ReplicaSet heeds a pod's deletion cost",
@@ -198,7 +156,7 @@ fn set_windows(
     }
 }
 
-fn written_sources(spec: &Spec, strategy: Kind, findings: &mut Findings) -> Vec<Source> {
+fn written_sources(spec: &Spec, strategy: StrategyKind, findings: &mut Findings) -> Vec<Source> {
     let specs = spec.metrics_sources.as_deref().unwrap_or_default();
     if specs.is_empty() {
         findings.error("spec.metricsSources", "needs at least one source");
@@ -209,62 +167,4 @@ fn written_sources(spec: &Spec, strategy: Kind, findings: &mut Findings) -> Vec<
     let parse =
         |(index, source)| Source::parse(&format!("spec.metricsSources[{index}]"), source, strategy, findings);
     specs.iter().take(MAX_SOURCES).enumerate().filter_map(parse).collect()
-}
-
-fn target(namespace: Option<&str>, spec: &Spec, replica_mode: bool, findings: &mut Findings) -> TargetRef {
-    let target = &spec.scale_target_ref;
-    let api_version = target.api_version.as_deref().filter(|text| !text.is_empty()).unwrap_or("apps/v1");
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    if object_name(version).is_err() || (!group.is_empty() && object_name(group).is_err()) {
-        let message =
-            format!("`{}` is not a group and version; write one like apps/v1", clip(api_version, 80));
-        findings.error("spec.scaleTargetRef.apiVersion", message);
-    }
-    if target.kind.is_empty() || !target.kind.chars().all(|c| c.is_ascii_alphanumeric()) {
-        findings.error(
-            "spec.scaleTargetRef.kind",
-            format!("`{}` is not a kind; write one like Deployment", clip(&target.kind, 80)),
-        );
-    }
-    if let Some(kind) =
-        USUAL_KINDS.iter().find(|kind| kind.eq_ignore_ascii_case(&target.kind) && **kind != target.kind)
-    {
-        findings.warn_gravely(
-            "spec.scaleTargetRef.kind",
-            format!("`{}` is in the wrong letter case; write {kind}", target.kind),
-        );
-    }
-    findings.take("spec.scaleTargetRef.name", object_name(&target.name));
-    if let Some((own, other)) =
-        namespace.zip(target.namespace.as_deref()).filter(|(own, other)| !other.is_empty() && own != other)
-    {
-        let message = format!(
-            "`{}` is not this resource's namespace, {own}; create the PodAutoscaler beside its target",
-            clip(other, 63)
-        );
-        findings.error("spec.scaleTargetRef.namespace", message);
-    }
-
-    let role =
-        spec.sub_target_selector.as_ref().map(|selector| selector.role_name.clone().unwrap_or_default());
-    if role.is_some() && target.kind != "StormService" {
-        findings.error("spec.subTargetSelector", "is only for a StormService; remove it");
-    } else if role.as_ref().is_some_and(String::is_empty) {
-        findings
-            .error("spec.subTargetSelector.roleName", "is empty; name a role, or remove subTargetSelector");
-    }
-    let [group, version, kind, name] = [group, version, &target.kind, &target.name].map(str::to_owned);
-    TargetRef { group, version, kind, name, scales_role: role.is_some() && !replica_mode, role }
-}
-
-/// Names become parts of API paths, so they must be what Kubernetes itself allows.
-pub fn object_name(name: &str) -> Result<(), String> {
-    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let valid = name.len() <= 253
-        && name.starts_with(edge)
-        && name.ends_with(edge)
-        && name.chars().all(|c| edge(c) || c == '-' || c == '.');
-    valid.then_some(()).ok_or_else(|| {
-        format!("`{}` is not a Kubernetes name; use lower-case letters, digits, - and .", clip(name, 80))
-    })
 }

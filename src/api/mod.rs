@@ -20,6 +20,7 @@ mod source_spec;
 mod spec;
 pub mod status;
 mod strategy;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -27,22 +28,20 @@ use std::fmt;
 
 pub use access::Access;
 pub use annotations::{PAUSED, PINNED_REPLICAS, PINNED_UNTIL, pinned_replicas};
-pub use config::{Config, Metadata, TargetRef, object_name};
+pub use config::{Config, Metadata};
 pub use crd::{budget_crd_yaml, crd_yaml};
 pub use polling::Polling;
 pub use quantity::{WrittenTarget, parse_quantity};
 pub use source::{PodEndpoint, Port, ResourceUnit, Source, SourceKind};
 pub use source_spec::SecretKey;
 pub use spec::PodAutoscaler;
+pub use target::{TargetRef, object_name};
 
 /// Something wrong with one field.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Problem {
     pub field: String,
     pub message: String,
-    /// A warning that `check` takes for an error.
-    #[serde(skip)]
-    pub is_grave: bool,
 }
 
 impl fmt::Display for Problem {
@@ -60,17 +59,11 @@ pub struct Findings {
 
 impl Findings {
     pub fn error(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        self.errors.push(Problem { field: field.into(), message: message.into(), is_grave: true });
+        self.errors.push(Problem { field: field.into(), message: message.into() });
     }
 
     pub fn warn(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        self.warnings.push(Problem { field: field.into(), message: message.into(), is_grave: false });
-    }
-
-    /// Something that cannot work as meant. The controller must go on running what earlier releases
-    /// ran, so it only warns.
-    pub fn warn_gravely(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        self.warnings.push(Problem { field: field.into(), message: message.into(), is_grave: true });
+        self.warnings.push(Problem { field: field.into(), message: message.into() });
     }
 
     /// The value, or nothing after noting why not.

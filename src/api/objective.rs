@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::source_spec::{MetricSource, Protocol, SecretKey, SecretName, SourceType, Tls};
 use super::spec::Spec;
 use super::{Findings, Source, WrittenTarget};
-use crate::core::{Kind, Need, Objective, Pool};
+use crate::core::{Need, Objective, Phase, StrategyKind};
 use crate::text::{clip, number, parse_duration};
 
 const AT: &str = "spec.objective";
@@ -51,8 +51,8 @@ pub struct ObjectiveSpec {
 }
 
 /// The objective, and a source for each of the strategy's needs; nothing if it takes no objective.
-pub fn parse(spec: &Spec, pool: Pool, findings: &mut Findings) -> (Option<Objective>, Vec<Source>) {
-    let (strategy, name) = (spec.scaling_strategy, Kind::for_objectives().name);
+pub fn parse(spec: &Spec, phase: Phase, findings: &mut Findings) -> (Option<Objective>, Vec<Source>) {
+    let (strategy, name) = (spec.scaling_strategy, StrategyKind::for_objectives().name);
     let objective = match (strategy.takes_objective(), &spec.objective) {
         (true, Some(objective)) => objective,
         (true, None) => {
@@ -87,8 +87,8 @@ pub fn parse(spec: &Spec, pool: Pool, findings: &mut Findings) -> (Option<Object
     let share =
         findings.take(format!("{AT}.percentile"), share(objective.percentile.unwrap_or(DEFAULT_PERCENTILE)));
     let parsed =
-        Objective { time_to_first_token, time_per_output_token, share: share.unwrap_or_default(), pool }
-            .of(pool);
+        Objective { time_to_first_token, time_per_output_token, share: share.unwrap_or_default(), phase }
+            .of(phase);
     (Some(parsed), sources(objective, strategy, &parsed, findings))
 }
 
@@ -111,7 +111,7 @@ fn share(percentile: f64) -> Result<f64, String> {
 
 fn sources(
     objective: &ObjectiveSpec,
-    strategy: Kind,
+    strategy: StrategyKind,
     parsed: &Objective,
     findings: &mut Findings,
 ) -> Vec<Source> {

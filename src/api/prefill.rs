@@ -2,7 +2,7 @@
 
 use super::spec::{Prefill, Spec};
 use super::{Config, Findings};
-use crate::core::{Kind, Pool};
+use crate::core::{Phase, StrategyKind};
 
 const AT: &str = "spec.prefill";
 const OWN_FIELDS: [&str; 4] = ["scaleTargetRef", "subTargetSelector", "minReplicas", "maxReplicas"];
@@ -11,19 +11,19 @@ const OWN_FIELDS: [&str; 4] = ["scaleTargetRef", "subTargetSelector", "minReplic
 pub fn with_pools(
     spec: &Spec,
     findings: &mut Findings,
-    parse: impl Fn(&Spec, Pool, &mut Findings) -> Option<Config>,
+    parse: impl Fn(&Spec, Phase, &mut Findings) -> Option<Config>,
 ) -> Option<Config> {
-    let Some(written) = &spec.prefill else { return parse(spec, Pool::Whole, findings) };
-    let decode = parse(spec, Pool::Decode, findings)?;
+    let Some(written) = &spec.prefill else { return parse(spec, Phase::Whole, findings) };
+    let decode = parse(spec, Phase::Decode, findings)?;
     if decode.objective.is_none_or(|objective| objective.time_to_first_token.is_none()) {
-        let strategy = Kind::for_objectives().name;
+        let strategy = StrategyKind::for_objectives().name;
         findings.error(AT, format!("needs scalingStrategy {strategy}, with objective.timeToFirstToken"));
     }
     findings.within(&format!("{AT}.minReplicas"), written.min_replicas.unwrap_or(1), 1..=u32::MAX)?;
 
     // What it shares with the main pool has been reported once.
     let mut own = Findings::default();
-    let prefill = parse(&as_spec(spec, written), Pool::Prefill, &mut own);
+    let prefill = parse(&as_spec(spec, written), Phase::Prefill, &mut own);
     for (all, problems) in [(&mut findings.errors, own.errors), (&mut findings.warnings, own.warnings)] {
         for mut problem in problems {
             if let Some(field) = problem

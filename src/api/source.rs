@@ -8,7 +8,7 @@ use url::{Host, Url};
 use super::quantity::parse_seconds;
 use super::source_spec::{Absent, MetricSource, Protocol, SourceType, TargetType};
 use super::{Access, Findings, Polling, WrittenTarget, object_name, parse_quantity, promql};
-use crate::core::{Kind, Signal};
+use crate::core::{Signal, StrategyKind};
 use crate::metrics::{Lookup, Query, Table, orca::Report};
 use crate::text::{clip, number};
 
@@ -74,7 +74,12 @@ impl SourceKind {
 }
 
 impl Source {
-    pub fn parse(at: &str, spec: &MetricSource, strategy: Kind, findings: &mut Findings) -> Option<Self> {
+    pub fn parse(
+        at: &str,
+        spec: &MetricSource,
+        strategy: StrategyKind,
+        findings: &mut Findings,
+    ) -> Option<Self> {
         let field = |name: &str| format!("{at}.{name}");
         let query = Query {
             name: spec.target_metric.trim().to_owned(),
@@ -150,7 +155,7 @@ impl Source {
         if let Some(what) =
             promql::level(&query.name).filter(|_| kind.is_fleet_total() && spec.target_type.is_none())
         {
-            findings.warn_gravely(field("targetType"), format!(
+            findings.error(field("targetType"), format!(
                 "targetMetric looks like {what}, but is taken for the fleet's total, so the fleet would be value / target \
                  whatever its size; write targetType: Value, or AverageValue if it is a total"
             ));
@@ -249,7 +254,7 @@ fn check_selector(query: &Query) -> Result<(), String> {
 }
 
 /// A bare number means what it means to AIBrix.
-fn resource_target(resource: &str, target: WrittenTarget, strategy: Kind) -> (ResourceUnit, f64) {
+fn resource_target(resource: &str, target: WrittenTarget, strategy: StrategyKind) -> (ResourceUnit, f64) {
     match (resource == "cpu", target, strategy.reads_resources_as_kubernetes) {
         (_, WrittenTarget::Percent(percent), _) | (true, WrittenTarget::Plain(percent), true) => {
             (ResourceUnit::PercentOfRequests, percent)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::objective::ObjectiveSpec;
 use super::source_spec::MetricSource;
 use super::status::Status;
-use crate::core::Kind;
+use crate::core::StrategyKind;
 
 /// What to scale, on which metrics, and within which bounds.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, KubeSchema)]
@@ -60,7 +60,7 @@ pub struct Spec {
     pub max_replicas: i32,
     /// KPA follows a long window and panics on a short one. APA follows a long window, with
     /// tolerances. HPA is Kubernetes' algorithm over a short window. SLO keeps a latency objective.
-    pub scaling_strategy: Kind,
+    pub scaling_strategy: StrategyKind,
     /// The metrics to scale on. The one that asks for the most replicas wins. Under SLO they are
     /// optional, and can wake the workload.
     #[schemars(length(min = 1, max = 16))]

@@ -5,19 +5,19 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use crate::core::Kind;
+use crate::core::StrategyKind;
 
 fn names() -> Vec<&'static str> {
-    Kind::ALL.iter().map(|kind| kind.name).collect()
+    StrategyKind::ALL.iter().map(|kind| kind.name).collect()
 }
 
-impl Serialize for Kind {
+impl Serialize for StrategyKind {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.name)
     }
 }
 
-impl<'de> Deserialize<'de> for Kind {
+impl<'de> Deserialize<'de> for StrategyKind {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
         Self::named(&name)
@@ -25,7 +25,7 @@ impl<'de> Deserialize<'de> for Kind {
     }
 }
 
-impl JsonSchema for Kind {
+impl JsonSchema for StrategyKind {
     fn schema_name() -> Cow<'static, str> {
         "ScalingStrategy".into()
     }

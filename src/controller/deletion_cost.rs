@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Shared;
 use crate::cluster::{ApiError, DELETION_COST, Member, Pod, PodObject, once};
-use crate::core::{Evidence, Load};
+use crate::core::{Evidence, SignalLoad};
 
 /// The costs that this controller writes. A pod with any other cost is someone else's to rank.
 const OURS: Range<i32> = -1_000_000..-900_000;
@@ -18,7 +18,7 @@ const AT_ONCE: usize = 8;
 pub async fn mark(
     shared: &Shared,
     servers: &[Member],
-    loads: &[Load],
+    loads: &[SignalLoad],
     leaving: usize,
 ) -> Result<(), ApiError> {
     let send = |(namespace, name, cost): (String, String, Option<i32>)| async move {
@@ -36,9 +36,9 @@ pub async fn mark(
 }
 
 /// A pod is as busy as its highest share of any target. One with a value missing may be the busiest.
-fn changes<'a>(servers: &'a [Member], loads: &[Load], leaving: usize) -> Vec<(&'a Pod, Option<i32>)> {
+fn changes<'a>(servers: &'a [Member], loads: &[SignalLoad], leaving: usize) -> Vec<(&'a Pod, Option<i32>)> {
     let busy = |index: usize| {
-        let share = |load: &Load| match load.pods.get(index)? {
+        let share = |load: &SignalLoad| match load.pods.get(index)? {
             Evidence::Counted(sample) => Some(sample.value / load.target),
             _ => Some(f64::INFINITY),
         };

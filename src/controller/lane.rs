@@ -19,7 +19,7 @@ use super::target::{Target, View};
 use crate::api::Config;
 use crate::api::status::{Decision, ScheduledBounds};
 use crate::cluster::Trouble;
-use crate::core::{Checkpoint, Partner, Policy, Proposal, State, Swings, step};
+use crate::core::{Checkpoint, OscillationDetector, Partner, Policy, Proposal, State, step};
 use crate::sources::{Collector, Survey};
 
 /// A round that takes this much longer than its scrapes may has been frozen, and saw the past.
@@ -56,7 +56,7 @@ struct Session {
     actor: Actor,
     capacity: Capacity,
     draining: Draining,
-    swings: Swings,
+    oscillations: OscillationDetector,
 }
 
 impl Lane {
@@ -95,7 +95,7 @@ impl Lane {
         let (view, survey, epoch) = session.gather(shared, autoscaler, tick, report).await?;
         let target = &session.target.reference.clone();
         if session.uid.replace(view.scale.uid.clone()).is_none_or(|uid| uid != view.scale.uid) {
-            (session.actor, session.capacity, session.draining, session.swings) = Default::default();
+            (session.actor, session.capacity, session.draining, session.oscillations) = Default::default();
             self.shadow.restart();
         }
 
@@ -110,7 +110,7 @@ impl Lane {
         }
         self.as_partner = proposal.as_partner();
         publisher.keep(
-            config.objective.map(|objective| objective.pool).unwrap_or_default(),
+            config.objective.map(|objective| objective.phase).unwrap_or_default(),
             self.state.checkpoint(),
         );
         shared.telemetry.decided(tick.elapsed());
@@ -131,8 +131,8 @@ impl Lane {
             Box::pin(shared.watches.confirm_members(namespace, target, &view.scale)).await?;
         }
         describe(shared, config, &view, &survey, &proposal, decision, report);
-        session.swings.record(now, proposal.current);
-        report.steady = match session.swings.diagnosis(&session.policy, snapshot.workload.startup) {
+        session.oscillations.record(now, proposal.current);
+        report.steady = match session.oscillations.diagnosis(&session.policy, snapshot.workload.startup) {
             Some(diagnosis) => Verdict::no("Oscillating", diagnosis),
             None => Verdict::yes("NoOscillation", "the fleet does not keep reversing direction"),
         };
@@ -190,7 +190,7 @@ impl Session {
             actor: Actor::default(),
             capacity: Capacity::default(),
             draining: Draining::default(),
-            swings: Swings::default(),
+            oscillations: OscillationDetector::default(),
         }
     }
 

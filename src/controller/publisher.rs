@@ -18,9 +18,11 @@ use super::Shared;
 use super::autoscaler::Autoscaler;
 use super::report::{Report, Verdict};
 use crate::api::PodAutoscaler;
-use crate::api::status::{Decision, HISTORY_LENGTH, PodTally, PrefillStatus, ScalingEvent, Status, history};
+use crate::api::status::{
+    Decision, HISTORY_LENGTH, PodReplies, PrefillStatus, ScalingEvent, Status, history,
+};
 use crate::cluster::{ApiError, FIELD_MANAGER, json_patch, once};
-use crate::core::{Checkpoint, Pool};
+use crate::core::{Checkpoint, Phase};
 use crate::text::clip;
 
 /// Readings alone are written this often.
@@ -61,13 +63,13 @@ impl Publisher {
     }
 
     /// From now on, every status that is written carries it.
-    pub fn keep(&mut self, pool: Pool, checkpoint: Checkpoint) {
-        match pool {
-            Pool::Prefill => self.checkpoint.prefill = Some(Box::new(checkpoint)),
-            Pool::Decode => {
+    pub fn keep(&mut self, phase: Phase, checkpoint: Checkpoint) {
+        match phase {
+            Phase::Prefill => self.checkpoint.prefill = Some(Box::new(checkpoint)),
+            Phase::Decode => {
                 self.checkpoint = Checkpoint { prefill: self.checkpoint.prefill.take(), ..checkpoint }
             }
-            Pool::Whole => self.checkpoint = Checkpoint { prefill: None, ..checkpoint },
+            Phase::Whole => self.checkpoint = Checkpoint { prefill: None, ..checkpoint },
         }
     }
 
@@ -76,9 +78,9 @@ impl Publisher {
     }
 
     /// Notes how a round's change of the replicas went, if it tried one. `scalingHistory` is the main target's alone.
-    pub fn record(&mut self, Autoscaler { namespace, name, .. }: &Autoscaler, pool: Pool, report: &Report) {
+    pub fn record(&mut self, Autoscaler { namespace, name, .. }: &Autoscaler, phase: Phase, report: &Report) {
         let Some((outcome, decision)) = report.scaled.as_ref().zip(report.decision.as_ref()) else { return };
-        let (status, prefill) = (&mut self.latest, pool == Pool::Prefill);
+        let (status, prefill) = (&mut self.latest, phase == Phase::Prefill);
         let event = ScalingEvent {
             timestamp: Time(Timestamp::now()),
             previous_scale: whole(decision.current),
@@ -283,7 +285,7 @@ fn matters(old: &Status, new: &Status) -> bool {
 /// for, or of itself if that is more.
 fn load_jumped(old: &Decision, new: &Decision) -> bool {
     old.sources.iter().zip(&new.sources).any(|(old_advice, advice)| {
-        old_advice.pods.map(PodTally::all) != advice.pods.map(PodTally::all)
+        old_advice.pods.map(PodReplies::all) != advice.pods.map(PodReplies::all)
             || old_advice.working.as_ref().zip(advice.working.as_ref()).is_some_and(|(before, after)| {
                 (after.total - before.total).abs()
                     >= 0.5 * before.total.max(advice.target * f64::from(new.current.max(1)))

@@ -4,10 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::budgets::Standing;
 use crate::api::budget::Share;
-use crate::api::status::{Decision, Gpus, Membership, Plan, Rule, ScheduledBounds};
+use crate::api::status::{Decision, Gpus, Membership, Rule, ScheduledBounds, SloStatus};
 use crate::api::{Findings, joined};
 use crate::cluster::{Fleet, Trouble};
-use crate::core::{Hold, Load};
+use crate::core::{Hold, SignalLoad};
 use crate::sources::{Context, Replies};
 use crate::text::{clip, number};
 
@@ -135,7 +135,13 @@ impl Report {
         Self { valid, ..Self::default() }
     }
 
-    pub fn observed(&mut self, context: &Context, sources: &[Replies], loads: &[Load], decision: &Decision) {
+    pub fn observed(
+        &mut self,
+        context: &Context,
+        sources: &[Replies],
+        loads: &[SignalLoad],
+        decision: &Decision,
+    ) {
         let each = || sources.iter().zip(loads);
         for note in each().filter_map(|(replies, load)| replies.note(load)) {
             self.valid.message.extend(["; ", &note]);
@@ -199,7 +205,7 @@ impl Report {
         if let Some(shortage) = self.standing.as_ref().and_then(|standing| standing.shortage.as_ref()) {
             return Verdict::yes("BudgetExhausted", format!("{shortage}. {decision}"));
         }
-        if let Some(why) = decision.plan.as_ref().and_then(Plan::unattainable) {
+        if let Some(why) = decision.plan.as_ref().and_then(SloStatus::unattainable) {
             return Verdict::yes("ObjectiveUnattainable", why);
         }
         let reason = match decision.last_step().map(|step| step.rule) {

@@ -12,7 +12,7 @@ use super::lane::{Lane, Turn};
 use super::publisher::Publisher;
 use super::report::Report;
 use crate::api::Config;
-use crate::core::Pool;
+use crate::core::Phase;
 
 struct Worker {
     shared: Arc<Shared>,
@@ -94,13 +94,13 @@ impl Worker {
             let (own, mut report) =
                 (Turn { config, partner: self.main.as_partner, ..turn }, Box::<Report>::default());
             if Box::pin(lane.run(own, &mut self.publisher, &mut report)).await {
-                self.publisher.record(autoscaler, Pool::Prefill, &report);
+                self.publisher.record(autoscaler, Phase::Prefill, &report);
                 *last = *report;
             }
             turn.partner = lane.as_partner;
         }
         let stands = self.main.run(turn, &mut self.publisher, report).await;
-        self.publisher.record(autoscaler, Pool::Whole, report);
+        self.publisher.record(autoscaler, Phase::Whole, report);
         self.prefill.iter().for_each(|prefill| report.absorb(&prefill.1));
         stands
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Bounds, Census, Claim, Hold, Load, Partner, Policy, RatePolicy, Settings, ceil};
+use super::{Bounds, Claim, Hold, Partner, PodCounts, Policy, RatePolicy, Settings, SignalLoad, ceil};
 
 #[derive(Clone, Debug)]
 pub struct Proposal {
@@ -10,7 +10,7 @@ pub struct Proposal {
     pub desired: u32,
     pub bounds: Bounds,
     /// One for each of the policy's signals.
-    pub loads: Vec<Load>,
+    pub loads: Vec<SignalLoad>,
     /// How the strategy came to its answer. Nothing if someone set the workload to zero.
     pub basis: Option<Basis>,
     /// The rules that then changed that answer, in order.
@@ -20,13 +20,13 @@ pub struct Proposal {
 #[derive(Clone, Debug)]
 pub enum Basis {
     /// For each signal that has a value. The largest answer wins.
-    Targets(Vec<Option<Working>>),
-    Objective(Box<Pursuit>),
+    Targets(Vec<Option<TargetSizing>>),
+    Objective(Box<SloSizing>),
 }
 
 /// One signal's arithmetic against its target.
 #[derive(Clone, Debug)]
-pub struct Working {
+pub struct TargetSizing {
     /// This round's fleet total, with the pods that gave no value filled in.
     pub total: f64,
     pub mean: f64,
@@ -38,9 +38,9 @@ pub struct Working {
 
 /// The arithmetic of sizing for an objective.
 #[derive(Clone, Debug)]
-pub struct Pursuit {
+pub struct SloSizing {
     /// In pods. One counts as answering only if it gave every signal.
-    pub pods: Census,
+    pub pods: PodCounts,
     /// A replica's seconds for a prompt token, and for a generated one.
     pub token_seconds: Option<[f64; 2]>,
     pub startup_seconds: Option<f64>,
@@ -54,7 +54,7 @@ pub struct Pursuit {
     pub late_without_queueing: Option<f64>,
     pub as_partner: Partner,
     /// The place of each of the user's own signals, with its arithmetic if it has a value.
-    pub extras: Vec<(usize, Option<Working>)>,
+    pub extras: Vec<(usize, Option<TargetSizing>)>,
 }
 
 /// In fully busy replicas.
@@ -153,7 +153,7 @@ impl Trail<'_> {
     }
 }
 
-impl Working {
+impl TargetSizing {
     /// The plain sum, before any rule.
     pub(super) fn new(total: f64, mean: f64, window: Duration, target: f64) -> Self {
         Self { total, mean, window, wanted: ceil(mean / target), steps: Vec::new() }
@@ -168,7 +168,7 @@ impl Working {
     }
 }
 
-impl Pursuit {
+impl SloSizing {
     /// How full a replica is planned to run.
     pub const UTILIZATION: f64 = 0.98;
     /// Assumed until a pod has shown its own.
@@ -181,10 +181,10 @@ impl Pursuit {
 
 impl Basis {
     /// The place of each signal with a target, and its arithmetic if it has a value.
-    pub fn workings(&self) -> impl Iterator<Item = (usize, Option<&Working>)> {
+    pub fn workings(&self) -> impl Iterator<Item = (usize, Option<&TargetSizing>)> {
         let (all, extras) = match self {
             Self::Targets(workings) => (&workings[..], &[][..]),
-            Self::Objective(pursuit) => (&[][..], &pursuit.extras[..]),
+            Self::Objective(slo) => (&[][..], &slo.extras[..]),
         };
         all.iter()
             .map(Option::as_ref)
@@ -194,13 +194,12 @@ impl Basis {
 
     /// What each part asks for, by the place of its first signal; nothing from one that is blind.
     pub(super) fn parts(&self) -> impl Iterator<Item = (usize, Option<u32>)> {
-        let pursuit = match self {
+        let slo = match self {
             Self::Targets(_) => None,
-            Self::Objective(pursuit) => Some((0, (pursuit.pods.answered > 0).then(|| pursuit.answer()))),
+            Self::Objective(slo) => Some((0, (slo.pods.answered > 0).then(|| slo.answer()))),
         };
-        pursuit
-            .into_iter()
-            .chain(self.workings().map(|(place, working)| (place, working.map(Working::answer))))
+        slo.into_iter()
+            .chain(self.workings().map(|(place, working)| (place, working.map(TargetSizing::answer))))
     }
 
     pub(super) fn answers(&self) -> impl Iterator<Item = Option<u32>> {
@@ -225,12 +224,12 @@ impl Proposal {
 
     /// What the other of two pools needs to know of this one. One that was not decided on is behind.
     pub fn as_partner(&self) -> Partner {
-        self.pursuit().map_or(Partner::UNKNOWN, |pursuit| pursuit.as_partner)
+        self.slo_sizing().map_or(Partner::UNKNOWN, |slo| slo.as_partner)
     }
 
-    pub fn pursuit(&self) -> Option<&Pursuit> {
+    pub fn slo_sizing(&self) -> Option<&SloSizing> {
         match &self.basis {
-            Some(Basis::Objective(pursuit)) => Some(pursuit),
+            Some(Basis::Objective(slo)) => Some(slo),
             _ => None,
         }
     }

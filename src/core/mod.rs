@@ -8,39 +8,37 @@
 //! ```
 
 mod allocate;
-mod autoscaler;
-mod brakes;
 mod checkpoint;
 mod decision;
-mod evidence;
 mod ledger;
+mod oscillation;
+mod phase;
 mod policy;
 mod pool;
 mod schedule;
-mod screen;
 mod settings;
 mod snapshot;
 mod strategy;
-mod swings;
 #[cfg(test)]
 mod tests;
 mod window;
 
 pub use allocate::{Budget, Claim, Order, allocate};
-pub use autoscaler::{State, step};
 pub use checkpoint::{Checkpoint, Zero};
-pub use decision::{Basis, Forecast, Proposal, Pursuit, Reason, Step, Way, Working};
-pub use evidence::{Census, Evidence, Load};
+pub use decision::{Basis, Forecast, Proposal, Reason, SloSizing, Step, TargetSizing, Way};
 pub use ledger::Ledger;
+pub use oscillation::OscillationDetector;
+pub use phase::Phase;
 pub use policy::{Bounds, Fallback, Hold, Limits, Objective, Pin, Policy, Signal, TargetValue};
-pub use pool::Pool;
+pub use pool::{Evidence, PodCounts, SignalLoad, State, step};
 pub use schedule::Schedule;
 pub use settings::{Change, Direction, RatePolicy, Select, Settings};
-pub use snapshot::{Gap, Partner, Pod, Reading, Readings, Revision, Sample, Snapshot, Tail, Workload};
+pub use snapshot::{
+    Gap, Partner, Pod, Reading, Readings, Revision, Sample, Snapshot, Tail, WorkloadSnapshot,
+};
 #[cfg(test)]
 pub use strategy::Use;
-pub use strategy::{Kind, Need};
-pub use swings::Swings;
+pub use strategy::{Need, StrategyKind};
 
 /// Absorbs binary rounding: 0.9 / 0.3 is a hair above 3, and must not buy a fourth replica.
 const EPSILON: f64 = 1e-9;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Kind, Pool, Schedule, Settings};
+use super::{Phase, Schedule, Settings, StrategyKind};
 use crate::text::{duration, number};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +48,7 @@ pub struct Objective {
     pub time_per_output_token: Option<Duration>,
     /// The share of requests that must be within it; below 1.
     pub share: f64,
-    pub pool: Pool,
+    pub phase: Phase,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -95,7 +95,7 @@ pub struct Bounds {
 
 impl Policy {
     /// A strategy at its defaults, with no signal yet.
-    pub fn new(strategy: Kind, min: u32, max: u32) -> Self {
+    pub fn new(strategy: StrategyKind, min: u32, max: u32) -> Self {
         let limits = Limits { min, max, ..Limits::default() };
         Self { settings: Settings::defaults(strategy), signals: Vec::new(), objective: None, limits }
     }
@@ -135,15 +135,15 @@ impl Objective {
 
     /// The share of requests that may be late. Two pools have half each.
     pub(super) fn budget(&self) -> f64 {
-        let pools = if self.pool == Pool::Whole { 1.0 } else { 2.0 };
+        let pools = if self.phase == Phase::Whole { 1.0 } else { 2.0 };
         (1.0 - self.share).max(1e-6) / pools
     }
 
     /// As it holds for one of two pools.
-    pub fn of(self, pool: Pool) -> Self {
+    pub fn of(self, phase: Phase) -> Self {
         Self {
-            pool,
-            time_per_output_token: self.time_per_output_token.filter(|_| pool != Pool::Prefill),
+            phase,
+            time_per_output_token: self.time_per_output_token.filter(|_| phase != Phase::Prefill),
             ..self
         }
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Kind;
+use super::StrategyKind;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    pub strategy: Kind,
+    pub strategy: StrategyKind,
     /// The span that readings are averaged over.
     pub window: Duration,
     pub panic_window: Duration,
@@ -50,7 +50,7 @@ pub enum Select {
 }
 
 impl Settings {
-    pub fn defaults(strategy: Kind) -> Self {
+    pub fn defaults(strategy: StrategyKind) -> Self {
         let direction = |cooldown, ready_rate| Direction {
             tolerance: 0.1,
             cooldown: Duration::from_secs(cooldown),
@@ -97,7 +97,7 @@ impl Settings {
 }
 
 impl Direction {
-    fn set_rate(&mut self, strategy: Kind, rate: f64, share: f64) {
+    fn set_rate(&mut self, strategy: StrategyKind, rate: f64, share: f64) {
         match strategy.rate_period {
             Some(period) => self.policies = vec![RatePolicy { change: Change::Share(share), period }],
             None => self.ready_rate = rate,

@@ -15,7 +15,7 @@ pub struct Snapshot {
     pub interval: Duration,
     /// Changes when the list of pods that earlier rounds were given turns out to have been stale.
     pub epoch: u64,
-    pub workload: Workload,
+    pub workload: WorkloadSnapshot,
     /// The pods that serve or are meant to, in order of replica. A terminating one is gone.
     pub pods: Vec<Pod>,
     /// One for each of the policy's signals.
@@ -41,7 +41,7 @@ impl Partner {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Workload {
+pub struct WorkloadSnapshot {
     /// Tells it from any other, also from one that had the same name.
     pub id: Arc<str>,
     /// What it has been told to run.

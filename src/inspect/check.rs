@@ -13,7 +13,7 @@ use crate::api::manifest::{self, BudgetManifest, Manifest};
 use crate::api::status::Status;
 use crate::api::{Config, Findings};
 use crate::cluster::read;
-use crate::core::{Checkpoint, Pool};
+use crate::core::{Checkpoint, Phase};
 use crate::sources::Context;
 use crate::text::clip;
 
@@ -116,7 +116,6 @@ async fn one(
     namespace: Option<&str>,
 ) -> Checked {
     let Manifest { name, config, mut findings, .. } = manifest;
-    findings.errors.extend(findings.warnings.extract_if(.., |problem| problem.is_grave));
     let default =
         namespace.or(context.map(|context| context.api.client.default_namespace())).unwrap_or("default");
     let namespace = manifest.namespace.as_deref().unwrap_or(default);
@@ -171,7 +170,7 @@ fn note_what_was_seen(look: &Look, config: &Config, findings: &mut Findings) {
         let Some(why) = &source.failure else { continue };
         let field = match index.checked_sub(implied) {
             Some(index) => format!("spec.metricsSources[{index}]"),
-            None if config.objective.is_some_and(|objective| objective.pool == Pool::Prefill) => {
+            None if config.objective.is_some_and(|objective| objective.phase == Phase::Prefill) => {
                 "spec.prefill".into()
             }
             None => "spec.objective".into(),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::api::status::Decision;
 use crate::api::{Config, Source};
 use crate::cluster::{Members, Trouble};
-use crate::core::{Checkpoint, Load, State, step};
+use crate::core::{Checkpoint, SignalLoad, State, step};
 use crate::metrics::Found;
 use crate::sources::{Collector, Context, Lengths, Replies, Reply};
 
@@ -79,7 +79,7 @@ pub async fn look(
         let survey = collector.collect(members.clone(), scale.selector.as_ref()).await;
         let snapshot = survey.snapshot(&config.target, &scale, BETWEEN_ROUNDS * rounds, BETWEEN_ROUNDS);
         let proposal = step(&mut state, &policy, &snapshot);
-        let awaited = |(replies, load): (&Replies, &Load)| {
+        let awaited = |(replies, load): (&Replies, &SignalLoad)| {
             load.unconfirmed || replies.failures(load).any(|(_, failure)| !failure.is_fault())
         };
         rounds += 1;
@@ -108,7 +108,7 @@ pub async fn look(
 }
 
 impl SourceLook {
-    fn new(context: &Context, replies: &Replies, load: &Load, has_target: bool) -> Self {
+    fn new(context: &Context, replies: &Replies, load: &SignalLoad, has_target: bool) -> Self {
         let reading = |reply: &Reply| ReadingLook {
             pod: reply.pod.as_ref().map(|pod| pod.name.clone()),
             raw_name: reply.via.as_ref().map(|(raw, _)| raw.clone()),

@@ -10,10 +10,10 @@ use super::cluster::Cluster;
 use super::gauge::{Gauge, Metric};
 use super::pod::Latency;
 use super::replay::Scaler;
-use crate::api::status::Plan;
+use crate::api::status::SloStatus;
 use crate::core::{
-    self, Claim, Kind, Limits, Objective, Partner, Policy, Pool, Proposal, Settings, Signal, Snapshot, State,
-    Swings, step,
+    self, Claim, Limits, Objective, OscillationDetector, Partner, Phase, Policy, Proposal, Settings, Signal,
+    Snapshot, State, StrategyKind, step,
 };
 use crate::metrics::Statistic;
 use crate::text::{duration, number};
@@ -28,7 +28,7 @@ pub struct Design {
     pub idlest_first: bool,
     /// When the load begins, for schedules.
     pub start: Timestamp,
-    pub pool: Pool,
+    pub phase: Phase,
     /// The same for a prefill pool, whose decode pool this then is.
     pub prefill: Option<Box<Self>>,
 }
@@ -49,7 +49,7 @@ impl Source {
 }
 
 impl Design {
-    pub fn new(strategy: Kind, min: u32, max: u32) -> Self {
+    pub fn new(strategy: StrategyKind, min: u32, max: u32) -> Self {
         let Policy { settings, limits, .. } = Policy::new(strategy, min, max);
         Self {
             settings,
@@ -58,21 +58,22 @@ impl Design {
             limits,
             idlest_first: false,
             start: Timestamp::UNIX_EPOCH,
-            pool: Pool::Whole,
+            phase: Phase::Whole,
             prefill: None,
         }
     }
 
     /// What most manifests in the wild say: KPA on cache usage, with a target of 0.5.
     pub fn commonly_copied(min: u32, max: u32) -> Self {
-        Self::new(Kind::named("KPA").expect("a released strategy"), min, max).with_source(Metric::Cache, 0.5)
+        Self::new(StrategyKind::named("KPA").expect("a released strategy"), min, max)
+            .with_source(Metric::Cache, 0.5)
     }
 
     pub fn pursuing(objective: Objective, min: u32, max: u32) -> Self {
         Self {
             objective: Some(objective),
-            pool: objective.pool,
-            ..Self::new(Kind::for_objectives(), min, max)
+            phase: objective.phase,
+            ..Self::new(StrategyKind::for_objectives(), min, max)
         }
     }
 
@@ -149,7 +150,7 @@ pub struct Autoscaler<'a> {
     state: State,
     snapshot: Snapshot,
     last: Option<Proposal>,
-    swings: Swings,
+    oscillations: OscillationDetector,
     /// The first time that the controller would have reported `Oscillating`, its message.
     pub oscillation: Option<String>,
 }
@@ -166,7 +167,7 @@ impl<'a> Autoscaler<'a> {
             state: State::default(),
             snapshot: Snapshot::default(),
             last: None,
-            swings: Swings::default(),
+            oscillations: OscillationDetector::default(),
             oscillation: None,
         }
     }
@@ -187,8 +188,8 @@ impl<'a> Autoscaler<'a> {
     }
 
     /// What a strategy with an objective last worked out.
-    pub fn plan(&self) -> Option<Plan> {
-        Some(Plan::of(self.last.as_ref()?.pursuit()?, &self.policy))
+    pub fn plan(&self) -> Option<SloStatus> {
+        Some(SloStatus::of(self.last.as_ref()?.slo_sizing()?, &self.policy))
     }
 }
 
@@ -204,9 +205,9 @@ impl Scaler for Autoscaler<'_> {
         snapshot.interval = Duration::from_secs_f64(setup.interval_seconds);
         snapshot.workload.replicas = cluster.replicas();
         snapshot.workload.startup = Some(Duration::from_secs_f64(setup.startup_seconds));
-        self.swings.record(snapshot.now, cluster.replicas());
+        self.oscillations.record(snapshot.now, cluster.replicas());
         if self.oscillation.is_none() {
-            self.oscillation = self.swings.diagnosis(&self.policy, snapshot.workload.startup);
+            self.oscillation = self.oscillations.diagnosis(&self.policy, snapshot.workload.startup);
         }
         // Pods become ready in the order of their ids.
         let starting = (cluster.next_id()..).map(|id| (id, false));
@@ -235,7 +236,7 @@ impl Scaler for Autoscaler<'_> {
         self.design.sources.iter().any(Source::is_front)
     }
 
-    fn pool(&self) -> Pool {
-        self.design.pool
+    fn phase(&self) -> Phase {
+        self.design.phase
     }
 }

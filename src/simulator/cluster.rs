@@ -8,7 +8,7 @@ use super::Setup;
 use super::engine::{Event, Request};
 use super::pod::{Latency, Pod};
 use super::toll::Toll;
-use crate::core::Pool;
+use crate::core::Phase;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -22,7 +22,7 @@ pub enum Balancer {
 
 pub struct Cluster<'a> {
     pub setup: &'a Setup,
-    pool: Pool,
+    phase: Phase,
     latencies: Vec<Latency>,
     /// Oldest first.
     ready: Vec<Pod>,
@@ -44,13 +44,13 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub fn new(setup: &'a Setup, replicas: u32, latencies: Vec<Latency>) -> Self {
-        Self::of(Pool::Whole, setup, replicas, latencies)
+        Self::of(Phase::Whole, setup, replicas, latencies)
     }
 
-    pub fn of(pool: Pool, setup: &'a Setup, replicas: u32, latencies: Vec<Latency>) -> Self {
+    pub fn of(phase: Phase, setup: &'a Setup, replicas: u32, latencies: Vec<Latency>) -> Self {
         let mut cluster = Self {
             setup,
-            pool,
+            phase,
             latencies,
             ready: Vec::new(),
             loads: Vec::new(),
@@ -165,7 +165,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn add_ready_pod(&mut self, now: f64) {
-        let mut pod = Pod::new(self.next_id, self.setup.engine, &self.latencies).of(self.pool);
+        let mut pod = Pod::new(self.next_id, self.setup.engine, &self.latencies).of(self.phase);
         if self.has_front {
             pod.replica.open(now);
         }

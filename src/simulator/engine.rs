@@ -13,7 +13,7 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use serde::Serialize;
 
-use crate::core::Pool;
+use crate::core::Phase;
 
 /// One request. Times here and throughout the simulator are seconds from the start of the load.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -142,7 +142,7 @@ struct Decode {
 /// The state of one replica.
 pub struct Replica {
     engine: Engine,
-    pool: Pool,
+    phase: Phase,
     /// Its own figures leave out what a request waited before this.
     opened: f64,
     queue: VecDeque<Request>,
@@ -164,7 +164,7 @@ impl Replica {
     pub fn new(engine: Engine) -> Self {
         Self {
             engine,
-            pool: Pool::Whole,
+            phase: Phase::Whole,
             opened: f64::NEG_INFINITY,
             queue: VecDeque::new(),
             prefill: None,
@@ -180,8 +180,8 @@ impl Replica {
         }
     }
 
-    pub fn of(self, pool: Pool) -> Self {
-        Self { pool, ..self }
+    pub fn of(self, phase: Phase) -> Self {
+        Self { phase, ..self }
     }
 
     /// For a replica whose first requests were held elsewhere until `at`.
@@ -291,7 +291,7 @@ impl Replica {
         self.generated_tokens += f64::from(request.output.min(1));
         let held = (self.opened - request.at).max(0.0);
         observe(Event::FirstToken { queued: queued - held, ttft: ttft - held });
-        if self.pool == Pool::Prefill {
+        if self.phase == Phase::Prefill {
             self.reserved -= request.tokens();
             return observe(Event::Finished { request, ttft, latency: ttft });
         }
@@ -316,7 +316,7 @@ impl Replica {
                 self.queue.pop_front_if(|r| self.reserved + r.tokens() <= u64::from(engine.cache_tokens))
         {
             self.reserved += request.tokens();
-            if self.pool == Pool::Decode {
+            if self.phase == Phase::Decode {
                 self.start_decoding(request, self.clock - request.at, observe);
                 continue;
             }

@@ -99,7 +99,7 @@ impl Reader {
             limits: config.limits,
             idlest_first: config.remove_idlest_first,
             start: self.start,
-            pool: config.objective.map(|objective| objective.pool).unwrap_or_default(),
+            phase: config.objective.map(|objective| objective.phase).unwrap_or_default(),
             prefill: config.prefill.map(|prefill| self.design(*prefill).map(Box::new)).transpose()?,
         })
     }

@@ -44,7 +44,7 @@ pub use self::engine::Engine;
 use self::replay::Score;
 pub use self::shape::{Lengths, Shape};
 pub use self::workload::{MAX_SECONDS, Workload};
-use crate::core::{Objective, Pool};
+use crate::core::{Objective, Phase};
 use crate::text::{duration, number};
 
 /// The largest fleet that is simulated.
@@ -104,7 +104,7 @@ impl Goal {
             time_to_first_token: Some(Duration::from_secs_f64(self.ttft_seconds)),
             time_per_output_token: self.tpot_seconds.map(Duration::from_secs_f64),
             share: self.share,
-            pool: Pool::Whole,
+            phase: Phase::Whole,
         }
     }
 

@@ -1,7 +1,7 @@
 //! A ready pod: an engine, and the figures that its `/metrics` page would show.
 
 use super::engine::{Engine, Event, Replica, Request};
-use crate::core::Pool;
+use crate::core::Phase;
 use crate::metrics::Histogram;
 
 /// vLLM's bucket bounds, so that a strategy sees latency as coarsely as it would in a cluster.
@@ -100,8 +100,8 @@ impl Pod {
         Self { id, replica: Replica::new(engine), finished: 0.0, histograms }
     }
 
-    pub fn of(self, pool: Pool) -> Self {
-        Self { replica: self.replica.of(pool), ..self }
+    pub fn of(self, phase: Phase) -> Self {
+        Self { replica: self.replica.of(phase), ..self }
     }
 
     pub fn histogram(&self, latency: Latency) -> Option<&Observations> {

@@ -10,7 +10,7 @@ use super::engine::Event;
 use super::pod::Latency;
 use super::toll::Toll;
 use super::workload::Workload;
-use crate::core::Pool;
+use crate::core::Phase;
 
 /// Whatever sets the number of replicas.
 pub trait Scaler {
@@ -34,8 +34,8 @@ pub trait Scaler {
     }
 
     /// The part of each request that its pods serve.
-    fn pool(&self) -> Pool {
-        Pool::Whole
+    fn phase(&self) -> Phase {
+        Phase::Whole
     }
 }
 
@@ -85,7 +85,7 @@ pub fn replay_until(
     scaler: &mut impl Scaler,
     observer: &mut impl Observer,
 ) -> Result<Score> {
-    let mut cluster = Cluster::of(scaler.pool(), setup, scaler.initial(), scaler.latencies())
+    let mut cluster = Cluster::of(scaler.phase(), setup, scaler.initial(), scaler.latencies())
         .with_front(scaler.has_front());
     let mut tally = Tally { setup, observer, within: 0 };
     let (mut rounds, mut now, mut scale_events) = (0.0, 0.0, 0);

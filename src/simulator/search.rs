@@ -15,7 +15,7 @@ use super::gauge::Metric;
 use super::replay::{Score, replay};
 use super::workload::Workload;
 use super::{Setup, in_parallel, three_digits};
-use crate::core::Kind;
+use crate::core::StrategyKind;
 
 /// The first of each is the one to start from.
 const WINDOW_SECONDS: [u64; 4] = [180, 60, 600, 15];
@@ -55,7 +55,7 @@ pub fn standard_designs(demand: &Demand, min: u32, max: u32) -> Vec<Design> {
         let usable = guesses.into_iter().filter(|(_, target)| target.is_normal());
         usable.map(move |(metric, target)| Design::new(strategy, min, max).with_source(metric, target))
     };
-    Kind::for_targets().flat_map(designs).collect()
+    StrategyKind::for_targets().flat_map(designs).collect()
 }
 
 impl Search<'_> {

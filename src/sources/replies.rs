@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Context, Failure};
 use crate::api::{Source, WrittenTarget};
 use crate::cluster::{Member, Pod, Trouble};
-use crate::core::{Evidence, Load, Reading, Readings, Sample};
+use crate::core::{Evidence, Reading, Readings, Sample, SignalLoad};
 use crate::metrics::{Absence, Found, Measure};
 use crate::text::{clip, count, number};
 
@@ -75,7 +75,7 @@ impl Replies {
     }
 
     /// How the target was understood, where that is not plain.
-    pub fn note(&self, load: &Load) -> Option<String> {
+    pub fn note(&self, load: &SignalLoad) -> Option<String> {
         let WrittenTarget::Plain(written) = self.written else { return None };
         (written != load.target).then(|| {
             let [written, target] = [written, load.target].map(number);
@@ -87,17 +87,17 @@ impl Replies {
     }
 
     /// The replies that bear on `load`. Nothing is expected of a pod that is still starting.
-    pub fn expected<'a>(&'a self, load: &'a Load) -> impl Iterator<Item = &'a Reply> + Clone {
+    pub fn expected<'a>(&'a self, load: &'a SignalLoad) -> impl Iterator<Item = &'a Reply> + Clone {
         let is_starting = |place: usize| load.pods.get(place) == Some(&Evidence::Starting);
         self.all.iter().enumerate().filter(move |(place, _)| !is_starting(*place)).map(|(_, reply)| reply)
     }
 
-    pub fn failures<'a>(&'a self, load: &'a Load) -> impl Iterator<Item = (&'a Reply, &'a Failure)> {
+    pub fn failures<'a>(&'a self, load: &'a SignalLoad) -> impl Iterator<Item = (&'a Reply, &'a Failure)> {
         self.expected(load).filter_map(|reply| Some((reply, reply.value.as_ref().err()?)))
     }
 
     /// Why the source as a whole has no value; nothing if it has one.
-    pub fn blindness(&self, load: &Load, context: &Context) -> Option<Trouble> {
+    pub fn blindness(&self, load: &SignalLoad, context: &Context) -> Option<Trouble> {
         let name = &self.name;
         load.measured.is_none().then(|| match self.commonest_failure(load, context) {
             Some(trouble) => trouble,
@@ -113,7 +113,7 @@ impl Replies {
     }
 
     /// With its fix. Nothing if everything answered.
-    pub fn commonest_failure(&self, load: &Load, context: &Context) -> Option<Trouble> {
+    pub fn commonest_failure(&self, load: &SignalLoad, context: &Context) -> Option<Trouble> {
         let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (reply, failure) in self.failures(load) {
             by_reason.entry(failure.reason()).or_default().push(reply);

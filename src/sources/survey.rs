@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Replies;
 use crate::api::TargetRef;
 use crate::cluster::{Member, Members, Scale};
-use crate::core::{Partner, Pod, Snapshot, Workload};
+use crate::core::{Partner, Pod, Snapshot, WorkloadSnapshot};
 
 pub struct Survey {
     pub members: Members,
@@ -33,7 +33,7 @@ impl Survey {
             interval,
             epoch: 0,
             partner: Partner::default(),
-            workload: Workload {
+            workload: WorkloadSnapshot {
                 id: id.into(),
                 replicas: scale.replicas,
                 revision: scale.revision,

@@ -6,7 +6,7 @@
 mod engine;
 mod live;
 
-#[path = "../../src/core/pool.rs"]
+#[path = "../../src/core/phase.rs"]
 #[allow(dead_code, reason = "these pods serve whole requests")]
 mod core;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
-use crate::core::{self, Census, Change, Load, Policy, Proposal, Reason, Way, ceil};
+use super::SloStatus;
+use crate::core::{self, Change, PodCounts, Policy, Proposal, Reason, SignalLoad, Way, ceil};
 use crate::text::{count, duration, number};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +23,7 @@ pub struct Decision {
     pub steps: Vec<Step>,
     /// The arithmetic of the SLO strategy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub plan: Option<Plan>,
+    pub plan: Option<SloStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,18 +35,18 @@ pub struct Advice {
     pub target: f64,
     /// How the pods that are past their start replied; absent for a fleet total.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pods: Option<PodTally>,
+    pub pods: Option<PodReplies>,
     /// Under targetType Value, the ready replicas that the value was multiplied by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<u32>,
     /// The arithmetic; absent when the source had no value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub working: Option<Working>,
+    pub working: Option<SourceSizing>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Working {
+pub struct SourceSizing {
     /// The sum of the values read in this round.
     pub measured: f64,
     /// The fleet total of this round, with pods that gave no value filled in.
@@ -111,7 +111,7 @@ pub enum Rule {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct PodTally {
+pub struct PodReplies {
     /// Pods that gave a value.
     pub answered: u32,
     /// Pods that have served, and gave no value.
@@ -120,15 +120,15 @@ pub struct PodTally {
     pub warming: u32,
 }
 
-impl PodTally {
+impl PodReplies {
     pub fn all(self) -> u32 {
         self.answered.saturating_add(self.silent).saturating_add(self.warming)
     }
 }
 
-impl From<Census> for PodTally {
-    fn from(census: Census) -> Self {
-        Self { answered: census.answered, silent: census.silent, warming: census.unproven }
+impl From<PodCounts> for PodReplies {
+    fn from(counts: PodCounts) -> Self {
+        Self { answered: counts.answered, silent: counts.silent, warming: counts.unproven }
     }
 }
 
@@ -202,7 +202,7 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
     }
 }
 
-impl Working {
+impl SourceSizing {
     /// The replicas that this source asks for.
     pub fn answer(&self) -> u32 {
         self.steps.last().map_or(self.wanted, |step| step.replicas)
@@ -219,10 +219,10 @@ impl Decision {
             steps: steps(&proposal.steps),
             ..Self::default()
         };
-        decision.plan = proposal.pursuit().map(|pursuit| Plan::of(pursuit, policy));
+        decision.plan = proposal.slo_sizing().map(|slo| SloStatus::of(slo, policy));
         for (place, working) in proposal.basis.as_ref()?.workings() {
-            let Load { target, measured, census, times, .. } = proposal.loads[place];
-            let working = working.zip(measured).map(|(working, measured)| Working {
+            let SignalLoad { target, measured, counts, times, .. } = proposal.loads[place];
+            let working = working.zip(measured).map(|(working, measured)| SourceSizing {
                 measured,
                 total: working.total,
                 mean: working.mean,
@@ -230,14 +230,14 @@ impl Decision {
                 wanted: working.wanted,
                 steps: steps(&working.steps),
             });
-            let (metric, pods) = (policy.signals[place].name.clone(), census.map(PodTally::from));
+            let (metric, pods) = (policy.signals[place].name.clone(), counts.map(PodReplies::from));
             decision.sources.push(Advice { metric, target, pods, ready_replicas: times, working });
         }
         Some(decision)
     }
 
     /// The source that asked for the most replicas; the first of equals.
-    pub fn leading(&self) -> Option<(&Advice, &Working)> {
+    pub fn leading(&self) -> Option<(&Advice, &SourceSizing)> {
         let seeing = self.sources.iter().filter_map(|advice| Some((advice, advice.working.as_ref()?)));
         seeing.rev().max_by_key(|(_, working)| working.answer())
     }

@@ -9,8 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::decision::{Advice, Decision, PodTally, Rule, Step};
-pub use self::plan::Plan;
+pub use self::decision::{Advice, Decision, PodReplies, Rule, Step};
+pub use self::plan::SloStatus;
 use super::budget::Share;
 use crate::core::Bounds;
 

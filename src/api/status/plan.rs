@@ -6,15 +6,15 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PodTally, Step};
-use crate::core::{Policy, Pursuit};
+use super::{PodReplies, Step};
+use crate::core::{Policy, SloSizing};
 use crate::text::{count, duration, number};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Plan {
+pub struct SloStatus {
     /// How the pods that are past their start replied.
-    pub pods: PodTally,
+    pub pods: PodReplies,
     /// What the strategy knows of this workload.
     pub learnt: Learnt,
     /// The sum behind `wanted`; absent until the costs are learnt, or when no pod answered.
@@ -95,33 +95,33 @@ pub struct Floor {
     pub replicas: f64,
 }
 
-impl Plan {
-    pub fn of(pursuit: &Pursuit, policy: &Policy) -> Self {
+impl SloStatus {
+    pub fn of(slo: &SloSizing, policy: &Policy) -> Self {
         let costs = |[prompt, generated]: [f64; 2]| Costs {
             seconds_per_prompt_token: prompt,
             seconds_per_generated_token: generated,
         };
         Self {
-            pods: pursuit.pods.into(),
+            pods: slo.pods.into(),
             learnt: Learnt {
-                costs: pursuit.token_seconds.map(costs),
-                startup_seconds: pursuit.startup_seconds,
-                margin: pursuit.margin,
+                costs: slo.token_seconds.map(costs),
+                startup_seconds: slo.startup_seconds,
+                margin: slo.margin,
                 peaks: None,
-                utilization: Pursuit::UTILIZATION,
-                observed_seconds: pursuit.observed_seconds,
+                utilization: SloSizing::UTILIZATION,
+                observed_seconds: slo.observed_seconds,
             },
-            sizing: pursuit.forecast.map(|forecast| Sizing {
+            sizing: slo.forecast.map(|forecast| Sizing {
                 demand: forecast.demand,
                 expected: forecast.expected,
                 backlog: forecast.backlog,
                 total: forecast.total,
                 requests_per_second_per_replica: forecast.requests_per_second_per_replica,
             }),
-            wanted: pursuit.wanted,
-            steps: Step::all(&pursuit.steps, policy, None),
-            within_objective: pursuit.within_objective,
-            late_without_queueing: pursuit.late_without_queueing,
+            wanted: slo.wanted,
+            steps: Step::all(&slo.steps, policy, None),
+            within_objective: slo.within_objective,
+            late_without_queueing: slo.late_without_queueing,
         }
     }
 
@@ -156,22 +156,22 @@ impl Plan {
 
     fn why_no_sizing(&self) -> &'static str {
         match self.pods {
-            PodTally { answered: 0, silent: 0, warming: 0 } => "no pod serves",
-            PodTally { answered: 0, warming: 0, .. } => "the engines' metrics have no value",
-            PodTally { answered: 0, .. } => "a rate needs two samples",
+            PodReplies { answered: 0, silent: 0, warming: 0 } => "no pod serves",
+            PodReplies { answered: 0, warming: 0, .. } => "the engines' metrics have no value",
+            PodReplies { answered: 0, .. } => "a rate needs two samples",
             _ => "still learning what a replica can serve",
         }
     }
 
     fn startup(&self) -> String {
-        let seconds = self.learnt.startup_seconds.unwrap_or(Pursuit::USUAL_STARTUP_SECONDS).round();
+        let seconds = self.learnt.startup_seconds.unwrap_or(SloSizing::USUAL_STARTUP_SECONDS).round();
         duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
     }
 }
 
 /// "4 of 4 pods: demand is 2.8 replicas (one serves 5.7 requests a second), 3.1 expected in 2m;
 /// (3.1 + 0.6 for bursts) / 0.98 + 0 for queues = 3.8, so 4"
-impl fmt::Display for Plan {
+impl fmt::Display for SloStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {}: ", self.pods.answered, count(self.pods.all(), "pod"))?;
         match self.sizing {

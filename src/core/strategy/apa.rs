@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Recipe, Round, Strategy};
 use crate::core::window::Window;
-use crate::core::{Basis, Working};
+use crate::core::{Basis, TargetSizing};
 
 pub const RECIPE: Recipe = Recipe {
     name: "APA",
@@ -30,7 +30,7 @@ impl Strategy for Apa {
             let (total, capacity) = (load.total(measured, replicas), load.capacity(replicas));
             totals.record(round.snapshot.now, total, settings.window);
             let mean = totals.mean(settings.window).within(capacity);
-            let mut working = Working::new(total.high, mean, settings.window, load.target);
+            let mut working = TargetSizing::new(total.high, mean, settings.window, load.target);
             // Against the replicas ordered, not the ready ones: a starting pod already counts.
             working.trail().tolerate(settings, mean / capacity, replicas);
             working

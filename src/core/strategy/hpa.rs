@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::{Recipe, Round, Strategy};
 use crate::core::window::{Total, Window};
-use crate::core::{Basis, Census, Change, Load, RatePolicy, Reason, Working};
+use crate::core::{Basis, Change, PodCounts, RatePolicy, Reason, SignalLoad, TargetSizing};
 
 /// Kubernetes' sync period, which its default policies count in.
 const PERIOD: Duration = Duration::from_secs(15);
@@ -39,21 +39,21 @@ impl Strategy for Hpa {
     }
 }
 
-fn size(totals: &mut Window, round: &Round, load: &Load, measured: f64) -> Working {
+fn size(totals: &mut Window, round: &Round, load: &SignalLoad, measured: f64) -> TargetSizing {
     let (settings, now, replicas) = (&round.policy.settings, round.snapshot.now, round.replicas);
-    let census = load.census.unwrap_or(Census { answered: replicas, ..Census::default() });
-    let filled = census.keeping(measured, load.target) + load.padding;
+    let counts = load.counts.unwrap_or(PodCounts { answered: replicas, ..PodCounts::default() });
+    let filled = counts.keeping(measured, load.target) + load.padding;
     totals.record(now, Total { low: measured, high: filled }, settings.window);
     let Total { low, high } = totals.mean(settings.window);
     let ratio = |total: f64, pods: u32| total / (load.target * f64::from(pods));
 
-    let rising = ratio(low, census.answered) > 1.0;
+    let rising = ratio(low, counts.answered) > 1.0;
     let (total, mean, counted) = if rising {
-        (measured, low, census.serving() + census.starting)
+        (measured, low, counts.serving() + counts.starting)
     } else {
-        (filled, high, census.serving())
+        (filled, high, counts.serving())
     };
-    let mut working = Working::new(total, mean, settings.window, load.target);
+    let mut working = TargetSizing::new(total, mean, settings.window, load.target);
     let mut trail = working.trail();
     let ratio = ratio(mean, counted);
     trail.tolerate(settings, ratio, replicas);
@@ -62,7 +62,7 @@ fn size(totals: &mut Window, round: &Round, load: &Load, measured: f64) -> Worki
     // from raising an underloaded fleet, and pods that were never created from cutting a busy one.
     let against = if rising { trail.replicas < replicas } else { trail.replicas > replicas };
     if crossed || against {
-        let without_value = counted - census.answered;
+        let without_value = counted - counts.answered;
         let reason =
             if without_value == 0 { Reason::AlreadyOrdered } else { Reason::PodsWithoutValue(without_value) };
         trail.apply(replicas, reason);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Recipe, Round, Strategy};
 use crate::core::window::{Total, Window};
-use crate::core::{Basis, Load, Reason, Settings, Way, Working, ceil, floor};
+use crate::core::{Basis, Reason, Settings, SignalLoad, TargetSizing, Way, ceil, floor};
 
 pub const RECIPE: Recipe = Recipe {
     name: "KPA",
@@ -63,7 +63,7 @@ impl Knative {
     }
 
     /// Knative's answer for the recorded totals.
-    pub fn answer(&mut self, settings: &Settings, now: Duration, ready: u32, target: f64) -> Working {
+    pub fn answer(&mut self, settings: &Settings, now: Duration, ready: u32, target: f64) -> TargetSizing {
         let ready = ready.max(1);
         if !std::mem::replace(&mut self.started, true) && ready > 1 {
             self.panic = Some(Panic { clock: now, held: ready });
@@ -80,7 +80,7 @@ impl Knative {
         } else {
             (stable, settings.window)
         };
-        let mut working = Working::new(self.newest, mean, window, target);
+        let mut working = TargetSizing::new(self.newest, mean, window, target);
         let mut trail = working.trail();
         let (up, down) = (settings.up.ready_rate, settings.down.ready_rate);
         let limit = |way, rate| Reason::RateOnReady { way, rate, ready };
@@ -94,7 +94,7 @@ impl Knative {
         working
     }
 
-    fn size(&mut self, round: &Round, load: &Load, measured: f64) -> Working {
+    fn size(&mut self, round: &Round, load: &SignalLoad, measured: f64) -> TargetSizing {
         let (settings, now, replicas) = (&round.policy.settings, round.snapshot.now, round.replicas);
         self.record(settings, now, load.total(measured, replicas), load.capacity(replicas));
         // A rollout's surge pods serve too; a panic that held them would keep them for good.

@@ -1,4 +1,4 @@
-//! The one interface behind every strategy. A new one is a file here, and its line in [`Kind::ALL`].
+//! The one interface behind every strategy. A new one is a file here, and its line in [`StrategyKind::ALL`].
 
 mod apa;
 mod hpa;
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Basis, Load, Objective, Policy, Pool, Settings, Snapshot, Working};
+use super::{Basis, Objective, Phase, Policy, Settings, SignalLoad, Snapshot, TargetSizing};
 
 pub trait Strategy: Send + Sync {
     /// Turns this round's loads into a size. Cooldowns, rate policies and bounds come after it.
@@ -28,7 +28,7 @@ pub struct Round<'a> {
     /// Those that are ordered, whether or not they have started.
     pub replicas: u32,
     /// One for each of the policy's signals.
-    pub loads: &'a [Load],
+    pub loads: &'a [SignalLoad],
 }
 
 /// All that the rest of the program needs to know of a strategy.
@@ -78,14 +78,14 @@ pub enum Use {
 impl Need {
     pub fn is_optional(&self, objective: &Objective) -> bool {
         matches!(self.purpose, Use::IfPresent | Use::CountIfPresent)
-            || (objective.pool == Pool::Prefill && matches!(self.purpose, Use::Decoding | Use::FirstToken))
+            || (objective.phase == Phase::Prefill && matches!(self.purpose, Use::Decoding | Use::FirstToken))
     }
 
     /// Nothing if the objective has no use for it; else the limit, if any, that it is held against.
     pub fn under(&self, objective: &Objective) -> Option<Option<Duration>> {
         match self.purpose {
             Use::Required | Use::Decoding | Use::IfPresent => Some(None),
-            Use::Prefilling => (objective.pool == Pool::Prefill).then_some(None),
+            Use::Prefilling => (objective.phase == Phase::Prefill).then_some(None),
             Use::CountIfPresent => Some(Some(Objective::LONGEST)),
             Use::FirstToken => Some(objective.time_to_first_token.or(Some(Objective::LONGEST))),
             Use::OutputToken => objective.time_per_output_token.map(Some),
@@ -94,9 +94,9 @@ impl Need {
 }
 
 #[derive(Clone, Copy)]
-pub struct Kind(&'static Recipe);
+pub struct StrategyKind(&'static Recipe);
 
-impl Kind {
+impl StrategyKind {
     pub const ALL: &[Self] =
         &[Self(&kpa::RECIPE), Self(&apa::RECIPE), Self(&hpa::RECIPE), Self(&slo::RECIPE)];
 
@@ -118,7 +118,7 @@ impl Kind {
     }
 }
 
-impl std::ops::Deref for Kind {
+impl std::ops::Deref for StrategyKind {
     type Target = Recipe;
 
     fn deref(&self) -> &Recipe {
@@ -126,13 +126,13 @@ impl std::ops::Deref for Kind {
     }
 }
 
-impl PartialEq for Kind {
+impl PartialEq for StrategyKind {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl fmt::Debug for Kind {
+impl fmt::Debug for StrategyKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name)
     }
@@ -143,10 +143,10 @@ impl Round<'_> {
     fn each_signal<M: Default>(
         &self,
         memories: &mut Vec<M>,
-        mut size: impl FnMut(&mut M, &Load, f64) -> Working,
+        mut size: impl FnMut(&mut M, &SignalLoad, f64) -> TargetSizing,
     ) -> Basis {
         memories.resize_with(self.loads.len(), M::default);
-        let working = |(memory, load): (&mut M, &Load)| Some(size(memory, load, load.measured?));
+        let working = |(memory, load): (&mut M, &SignalLoad)| Some(size(memory, load, load.measured?));
         Basis::Targets(memories.iter_mut().zip(self.loads).map(working).collect())
     }
 }

@@ -3,7 +3,7 @@
 use super::rig::{readings, set};
 use super::*;
 
-fn without_cooldown(strategy: Kind, replicas: u32, load: f64) -> Rig {
+fn without_cooldown(strategy: StrategyKind, replicas: u32, load: f64) -> Rig {
     let mut rig = Rig::new(strategy, replicas, load);
     rig.policy.settings.down.cooldown = Duration::ZERO;
     rig
@@ -11,7 +11,7 @@ fn without_cooldown(strategy: Kind, replicas: u32, load: f64) -> Rig {
 
 #[test]
 fn a_steady_load_settles_at_the_total_over_the_target() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         for (ready, load, right) in
             [(1, 290.0 / 60.0, 5), (8, 7.12 / 0.5, 15), (1, 0.9 / 0.3, 3), (20, 3.5, 4)]
         {
@@ -24,7 +24,7 @@ fn a_steady_load_settles_at_the_total_over_the_target() {
 
 #[test]
 fn pods_that_take_ten_minutes_to_start_are_ordered_once() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         let mut rig = Rig::new(strategy, 2, 4.0);
         rig.world.startup = 600.0;
         assert_eq!(sizes(rig.run(1200)), [4], "{strategy:?}");
@@ -59,8 +59,8 @@ fn a_replica_of_several_pods_counts_once() {
     });
     let load = &proposal.loads[0];
     assert_eq!(
-        (load.measured, load.census),
-        (Some(14.0), Some(Census { answered: 2, silent: 1, ..Census::default() }))
+        (load.measured, load.counts),
+        (Some(14.0), Some(PodCounts { answered: 2, silent: 1, ..PodCounts::default() }))
     );
     // The second replica's silent pod counts as the target, and so does all of the third.
     assert_eq!(load.total(14.0, 3).high, 12.0 + 6.0 + 10.0);
@@ -160,7 +160,7 @@ fn the_scale_up_cooldown_ignores_a_burst_shorter_than_itself() {
 
 #[test]
 fn a_blind_source_blocks_scale_down_only() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         for (load, size) in [(0.0, 4), (8.0, 8)] {
             let mut rig = Rig { total: true, ..without_cooldown(strategy, 4, load) };
             rig.policy.signals.push(Signal::new("other", 1.0));
@@ -196,7 +196,7 @@ fn bounds_apply_while_blind() {
 
 #[test]
 fn zero_is_reached_only_where_allowed_and_is_left_again() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         for may_reach_zero in [false, true] {
             let mut rig = Rig { total: true, ..Rig::new(strategy, 5, 0.0) };
             (rig.policy.limits.min, rig.policy.limits.may_reach_zero) = (0, may_reach_zero);

@@ -31,7 +31,8 @@ impl Member {
 fn run(seed: u64) -> Result<(), String> {
     let mut random = Rng::with_seed(seed);
     let member = |id| {
-        let rig = Rig::quick(Kind::ALL[random.usize(..Kind::ALL.len())], 1, 8.0 * random.f64());
+        let rig =
+            Rig::quick(StrategyKind::ALL[random.usize(..StrategyKind::ALL.len())], 1, 8.0 * random.f64());
         let rank = Claim {
             id,
             priority: random.i32(0..2),

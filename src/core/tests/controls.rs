@@ -11,7 +11,7 @@ fn at(second: i64) -> Option<Timestamp> {
 
 #[test]
 fn a_pause_moves_nothing_not_even_for_a_bound_and_keeps_the_windows_warm() {
-    for strategy in Kind::ALL {
+    for strategy in StrategyKind::ALL {
         let mut rig = Rig::new(*strategy, 3, 6.0);
         (rig.policy.limits.paused, rig.policy.limits.max) = (true, 2);
         assert_eq!(sizes(rig.run(600)), [3], "{strategy:?}");
@@ -23,7 +23,7 @@ fn a_pause_moves_nothing_not_even_for_a_bound_and_keeps_the_windows_warm() {
 
 #[test]
 fn a_pin_overrides_bounds_a_pause_and_someones_zero_and_ends_on_time() {
-    for strategy in Kind::ALL {
+    for strategy in StrategyKind::ALL {
         for (found, pinned) in [(3, 12), (0, 12), (3, 0)] {
             let mut rig = Rig::new(*strategy, found, 2.0);
             let limits = &mut rig.policy.limits;
@@ -39,7 +39,7 @@ fn a_pin_overrides_bounds_a_pause_and_someones_zero_and_ends_on_time() {
 
 #[test]
 fn the_fallback_raises_a_fleet_that_has_been_blind_for_long_enough_and_never_lowers_one() {
-    for strategy in Kind::ALL {
+    for strategy in StrategyKind::ALL {
         for (replicas, expected) in [(8, 8), (2, 4), (500, 100)] {
             let mut rig = Rig::new(*strategy, 4, 3.8);
             rig.run(60);
@@ -57,21 +57,21 @@ fn the_fallback_raises_a_fleet_that_has_been_blind_for_long_enough_and_never_low
 
 #[test]
 fn one_source_that_sees_or_pods_that_are_only_starting_do_not_set_the_fallback_off() {
-    for strategy in Kind::ALL {
+    for strategy in StrategyKind::ALL {
         let mut rig = Rig::new(*strategy, 0, 0.5);
         rig.world.startup = 600.0;
         rig.scale(1);
         rig.policy.limits.fallback = Some(Fallback { replicas: 8, after: Duration::from_secs(20) });
         assert_eq!(sizes(rig.run(500)), [1], "{strategy:?}");
     }
-    let mut rig = Rig::new(Kind::ALL[0], 4, 2.0);
+    let mut rig = Rig::new(StrategyKind::ALL[0], 4, 2.0);
     rig.policy.limits.fallback = Some(Fallback { replicas: 8, after: Duration::ZERO });
     rig.mute(0..3, 1e6);
     assert_eq!(sizes(rig.run(100)), [4]);
 }
 
 /// The sizes under a fleet-wide reading of `ratio` times the target, with pods that never start.
-fn under_a_total(strategy: Kind, replicas: u32, ratio: f64, edit: impl Fn(&mut Signal)) -> u32 {
+fn under_a_total(strategy: StrategyKind, replicas: u32, ratio: f64, edit: impl Fn(&mut Signal)) -> u32 {
     let mut rig = Rig::quick(strategy, replicas, ratio);
     (rig.total, rig.world.startup) = (true, 1e6);
     (rig.policy.limits.min, rig.policy.limits.may_reach_zero) = (0, true);
@@ -81,7 +81,7 @@ fn under_a_total(strategy: Kind, replicas: u32, ratio: f64, edit: impl Fn(&mut S
 
 #[test]
 fn a_latency_is_multiplied_by_the_ready_replicas_and_not_by_those_it_ordered() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         let level =
             |replicas, ratio| under_a_total(strategy, replicas, ratio, |signal| signal.is_level = true);
         assert_eq!(
@@ -94,7 +94,7 @@ fn a_latency_is_multiplied_by_the_ready_replicas_and_not_by_those_it_ordered() {
 
 #[test]
 fn a_workload_at_zero_wakes_only_above_the_activation_value() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         let gated = |replicas, ratio| {
             under_a_total(strategy, replicas, ratio, |signal| signal.activation = Some(0.5 * world::TARGET))
         };

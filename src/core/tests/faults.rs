@@ -8,7 +8,7 @@ use super::rig::{QUEUE, readings, set};
 use super::*;
 
 /// `exactly` for a strategy with a target. One with an objective adds what clears the queues.
-fn right(strategy: Kind, exactly: u32, with_objective: RangeInclusive<u32>) -> RangeInclusive<u32> {
+fn right(strategy: StrategyKind, exactly: u32, with_objective: RangeInclusive<u32>) -> RangeInclusive<u32> {
     if strategy.takes_objective() { with_objective } else { exactly..=exactly }
 }
 
@@ -40,15 +40,18 @@ fn pods_that_are_ready_while_they_load_order_no_more() {
 
 #[test]
 fn a_strategy_that_has_yet_to_learn_its_costs_doubles_only_the_pods_that_answer() {
-    let mut rig =
-        Rig { state: State::default(), while_down: Gap::Unknown, ..Rig::new(Kind::for_objectives(), 2, 8.0) };
+    let mut rig = Rig {
+        state: State::default(),
+        while_down: Gap::Unknown,
+        ..Rig::new(StrategyKind::for_objectives(), 2, 8.0)
+    };
     (rig.world.probes, rig.world.startup) = (false, 3600.0);
     assert_eq!(highest(rig.run(600)), 4);
 }
 
 #[test]
 fn a_pod_that_a_guess_ordered_orders_no_other_by_its_silence() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         // Twelve pods read 11.5. Each new one shows `value` for two rounds, and then hangs.
         // What they really show may order more; from the first silence on, one guess may, and then nothing.
         for (value, size) in [(0.0, 14..=14), (11.5, 14..=28)] {
@@ -131,7 +134,7 @@ fn pods_that_have_never_served_are_cancelled_when_the_load_goes() {
 
 #[test]
 fn the_pod_of_a_wake_up_gets_to_start() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         for controller_restarts in [false, true] {
             let mut rig = Rig { total: true, ..Rig::quick(strategy, 0, 0.0) };
             (rig.policy.limits.min, rig.policy.limits.may_reach_zero, rig.world.startup) = (0, true, 300.0);
@@ -150,7 +153,7 @@ fn the_pod_of_a_wake_up_gets_to_start() {
 }
 
 /// Four pods on cache usage, with a target written as 90.
-fn on_cache(strategy: Kind, usage: f64) -> Rig {
+fn on_cache(strategy: StrategyKind, usage: f64) -> Rig {
     let mut rig = Rig::quick(strategy, 4, 0.4 * usage);
     rig.policy.signals[0].target = TargetValue::Percent(90.0);
     rig
@@ -158,7 +161,7 @@ fn on_cache(strategy: Kind, usage: f64) -> Rig {
 
 #[test]
 fn one_sample_above_any_ratio_changes_no_unit() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         for (pods, value) in [(1, 3.0), (4, 3.0), (4, 90.0), (1, 1e9)] {
             let mut rig = on_cache(strategy, 0.9);
             let mut run = rig.run(20);
@@ -174,7 +177,7 @@ fn one_sample_above_any_ratio_changes_no_unit() {
 
 #[test]
 fn servers_that_go_on_reporting_percentages_are_read_so_even_once_idle_and_after_a_restart() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         let mut rig = on_cache(strategy, 90.0);
         assert_eq!(sizes(rig.run(60)), [4], "{strategy:?}");
         rig.world.load = 0.4 * 1.5;
@@ -213,7 +216,7 @@ fn one_absurd_sample_moves_nothing_and_is_not_remembered() {
 
 #[test]
 fn a_second_absurd_sample_soon_after_the_first_moves_nothing_either() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         let mut rig = Rig::quick(strategy, 4, 3.5);
         for _ in 0..2 {
             assert_eq!(sizes(rig.run(10)), [4]);
@@ -224,7 +227,7 @@ fn a_second_absurd_sample_soon_after_the_first_moves_nothing_either() {
 
 #[test]
 fn a_pod_that_refused_and_then_times_out_is_not_guessed_to_be_loaded() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         let mut rig = Rig::quick(strategy, 2, 1.75);
         rig.world.probes = false;
         rig.run(20);
@@ -250,7 +253,7 @@ fn a_bad_sample_that_stands_for_many_rounds_does_not_bear_itself_out() {
 
 #[test]
 fn a_rise_that_several_pods_see_is_acted_on_at_once_and_a_lone_one_a_round_later() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         for (pods, waits) in [(2, false), (1, true)] {
             let mut rig = Rig::quick(strategy, pods, 0.8 * f64::from(pods));
             rig.run(20);
@@ -264,7 +267,7 @@ fn a_rise_that_several_pods_see_is_acted_on_at_once_and_a_lone_one_a_round_later
 
 #[test]
 fn a_partial_total_may_only_add() {
-    for strategy in Kind::for_targets() {
+    for strategy in StrategyKind::for_targets() {
         for (load, size) in [(0.5, 4), (4.01, 4), (7.9, 8)] {
             // Low readings fill the window, and only the cooldown after the start has kept the fleet up.
             let mut rig = Rig { total: true, ..Rig::new(strategy, 4, 0.5) };
@@ -299,20 +302,20 @@ fn a_controller_that_was_frozen_moves_nothing_and_forgets_nothing() {
 
 #[test]
 fn what_was_learnt_outlives_an_edit_but_not_its_target() {
-    let mut rig = Rig::new(Kind::for_objectives(), 4, 3.5);
+    let mut rig = Rig::new(StrategyKind::for_objectives(), 4, 3.5);
     rig.run(60);
     let costs = rig.state.checkpoint().learnt["costs"].clone();
     rig.policy.settings.up.cooldown = Duration::from_secs(5);
     rig.round();
     assert!(costs.is_object() && rig.state.checkpoint().learnt["costs"] == costs);
     for controller_restarts in [false, true] {
-        let mut rig = Rig::new(Kind::for_objectives(), 4, 3.5);
+        let mut rig = Rig::new(StrategyKind::for_objectives(), 4, 3.5);
         rig.run(60);
         if controller_restarts {
             rig.restart(&rig.state.checkpoint());
         }
         rig.id = "another";
-        assert_eq!(rig.round().pursuit().unwrap().token_seconds, None);
+        assert_eq!(rig.round().slo_sizing().unwrap().token_seconds, None);
     }
 }
 
@@ -339,7 +342,7 @@ fn readings_from_a_stale_list_of_pods_shrink_nothing_once_it_is_known() {
 }
 
 /// At least two replicas, but none in the first ten minutes.
-fn with_a_night(strategy: Kind) -> Rig {
+fn with_a_night(strategy: StrategyKind) -> Rig {
     let mut rig = Rig::quick(strategy, 2, 0.0);
     let (start, end, zone) = (time(0, 0, 0, 0), time(0, 10, 0, 0), jiff::tz::TimeZone::UTC);
     let night = Schedule {

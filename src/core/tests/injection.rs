@@ -49,8 +49,33 @@ struct Truth {
     queues: u32,
 }
 
+fn random_settings(strategy: StrategyKind, random: &mut Rng) -> Settings {
+    let mut settings = Settings::defaults(strategy);
+    if random.u8(..4) == 0 {
+        return settings;
+    }
+    let mut seconds = |choices: &[u64]| Duration::from_secs(choices[random.usize(..choices.len())]);
+    settings.window = seconds(&[2, 15, 60, 180]);
+    settings.panic_window = seconds(&[2, 6, 60]).min(settings.window);
+    settings.up.cooldown = seconds(&[0, 0, 10]);
+    settings.down.cooldown = seconds(&[0, 30, 120]);
+    let period = seconds(&[15, 60]);
+    [settings.up.tolerance, settings.down.tolerance] = [(); 2].map(|()| f64::from(random.u8(..3)) / 10.0);
+    settings.panic_threshold = [1.2, 2.0][random.usize(..2)];
+    if random.bool() {
+        settings.set_up_rate([1.5, 2.0, 10.0][random.usize(..3)]);
+        settings.set_down_rate([1.2, 2.0, 10.0][random.usize(..3)]);
+    }
+    if random.u8(..4) == 0 {
+        let policies = [Change::Pods(2), Change::Share(0.3)].map(|change| RatePolicy { change, period });
+        (settings.up.policies, settings.down.policies) = (policies.into(), policies.into());
+        settings.down.select = [Select::Max, Select::Min, Select::Disabled][random.usize(..3)];
+    }
+    settings
+}
+
 impl Trial {
-    fn new(strategy: Kind, seed: u64) -> Self {
+    fn new(strategy: StrategyKind, seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let replicas = random.u32(1..10);
         let load = f64::from(replicas) * 1.5 * random.f64();
@@ -60,7 +85,7 @@ impl Trial {
         rig.while_down = if random.bool() { Gap::Refusing } else { Gap::Unknown };
         rig.total = !strategy.takes_objective() && random.u8(..4) == 0;
         rig.teaches = random.u8(..4) == 0;
-        rig.policy.settings = released::settings(strategy, &mut random);
+        rig.policy.settings = random_settings(strategy, &mut random);
         let limits = &mut rig.policy.limits;
         (limits.min, limits.max, limits.may_reach_zero) = (random.u32(..3), random.u32(6..60), random.bool());
         if random.u8(..4) == 0 {
@@ -289,10 +314,10 @@ impl Trial {
             holds("rules 3 and 6: it orders no more than the highest load needs", desired <= self.most())?;
         }
         let learnt = |proposal: &Proposal| {
-            let plan = |plan: &Pursuit| {
+            let plan = |plan: &SloSizing| {
                 (plan.margin, plan.token_seconds, plan.within_objective, plan.forecast.map(|sum| sum.total))
             };
-            (proposal.desired, proposal.pursuit().map(plan))
+            (proposal.desired, proposal.slo_sizing().map(plan))
         };
         holds(
             "rule 7: the size of the absurd sample changes nothing",
@@ -344,7 +369,7 @@ pub fn seeds() -> std::ops::Range<u64> {
     number("SEED").map_or(0..number("SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1)
 }
 
-fn inject(strategy: Kind) {
+fn inject(strategy: StrategyKind) {
     let seeds = seeds();
     let failed: Vec<_> =
         seeds.clone().filter_map(|seed| Some((seed, Trial::new(strategy, seed).run().err()?))).collect();

@@ -9,7 +9,6 @@ mod injection;
 mod knative;
 mod objective;
 mod properties;
-mod released;
 mod rig;
 mod world;
 mod zero;
@@ -19,12 +18,12 @@ use std::time::Duration;
 use self::rig::Rig;
 use super::*;
 
-fn kind(name: &str) -> Kind {
-    Kind::named(name).unwrap()
+fn kind(name: &str) -> StrategyKind {
+    StrategyKind::named(name).unwrap()
 }
 
-fn every_strategy() -> impl Iterator<Item = Kind> {
-    Kind::ALL.iter().copied()
+fn every_strategy() -> impl Iterator<Item = StrategyKind> {
+    StrategyKind::ALL.iter().copied()
 }
 
 /// The sizes that a run went through.

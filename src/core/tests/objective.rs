@@ -4,12 +4,17 @@ use super::rig::{QUEUE, readings, set};
 use super::*;
 
 /// Ten pods, whatever is decided, under a `load` that follows the time. Gives the last answer's arithmetic.
-fn watch(rig: &mut Rig, seconds: u32, load: impl Fn(f64) -> f64, tamper: impl Fn(&mut Snapshot)) -> Pursuit {
+fn watch(
+    rig: &mut Rig,
+    seconds: u32,
+    load: impl Fn(f64) -> f64,
+    tamper: impl Fn(&mut Snapshot),
+) -> SloSizing {
     let (began, mut last) = (rig.world.now, None);
     for _ in 0..=seconds / 2 {
         let mut snapshot = rig.snapshot();
         tamper(&mut snapshot);
-        last = step(&mut rig.state, &rig.policy, &snapshot).pursuit().cloned();
+        last = step(&mut rig.state, &rig.policy, &snapshot).slo_sizing().cloned();
         rig.world.load = load(rig.world.now - began);
         rig.world.advance(2.0);
     }
@@ -17,7 +22,7 @@ fn watch(rig: &mut Rig, seconds: u32, load: impl Fn(f64) -> f64, tamper: impl Fn
 }
 
 fn ten_at(load: f64) -> Rig {
-    Rig::new(Kind::for_objectives(), 10, load)
+    Rig::new(StrategyKind::for_objectives(), 10, load)
 }
 
 #[test]
@@ -51,7 +56,7 @@ fn a_rising_load_is_ordered_for_one_start_up_time_ahead() {
 
 /// Two replicas' worth of load, and `peak` for half a minute from each of `starts`. Gives the sizes.
 fn peaking(peak: f64, seconds: u32, starts: &[u32]) -> Vec<u32> {
-    let mut rig = Rig::new(Kind::for_objectives(), 3, 2.0);
+    let mut rig = Rig::new(StrategyKind::for_objectives(), 3, 2.0);
     (rig.world.startup, rig.policy.objective.as_mut().unwrap().share) = (300.0, 0.99);
     let round = |now| {
         rig.world.load =
@@ -76,7 +81,7 @@ fn a_burst_that_recurs_is_provided_for() {
 
 #[test]
 fn a_stored_margin_outlives_the_cooldown_after_a_restart() {
-    let mut rig = Rig::new(Kind::for_objectives(), 8, 4.5);
+    let mut rig = Rig::new(StrategyKind::for_objectives(), 8, 4.5);
     let mut stored = super::rig::experienced();
     stored.learnt["margin"] = 3.0.into();
     (rig.world.startup, rig.policy.objective.as_mut().unwrap().share) = (300.0, 0.99);
@@ -85,7 +90,7 @@ fn a_stored_margin_outlives_the_cooldown_after_a_restart() {
 }
 
 /// Adds a signal of which every pod has `value` a second.
-fn with(name: &str, value: f64, load: f64) -> Pursuit {
+fn with(name: &str, value: f64, load: f64) -> SloSizing {
     let mut rig = ten_at(load);
     rig.policy.signals.push(Signal::new(name, 1e6));
     let add = |snapshot: &mut Snapshot| {
@@ -120,8 +125,8 @@ fn missing_data_never_shrinks_the_fleet() {
     // Six silent pods count as full, and the four others have 0.4 between them.
     let mut rig = ten_at(1.0);
     rig.mute(0..6, 1e6);
-    let pursuit = watch(&mut rig, 1000, |_| 1.0, |_| {});
-    assert_eq!((pursuit.pods.silent, pursuit.answer()), (6, 7));
+    let slo = watch(&mut rig, 1000, |_| 1.0, |_| {});
+    assert_eq!((slo.pods.silent, slo.answer()), (6, 7));
 }
 
 #[test]

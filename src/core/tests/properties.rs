@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::rig::{experienced, readings};
-use super::{Checkpoint, Gap, Kind, Rig, Sample, State, sizes};
+use super::{Checkpoint, Gap, Rig, Sample, State, StrategyKind, sizes};
 use crate::api::status::Decision;
 
 fn any_figure() -> impl Strategy<Value = f64> {
@@ -14,10 +14,10 @@ proptest! {
 
     #[test]
     fn any_readings_and_any_checkpoint_stay_in_bounds_and_give_a_record_that_ends_at_the_answer(
-        strategy in 0..Kind::ALL.len(), start in 1..12u32, min in 0..5u32, room in 1..20u32, total in any::<bool>(),
+        strategy in 0..StrategyKind::ALL.len(), start in 1..12u32, min in 0..5u32, room in 1..20u32, total in any::<bool>(),
         figures in prop::collection::vec(any_figure(), 31),
     ) {
-        let mut rig = Rig::quick(Kind::ALL[strategy], start, 1.0);
+        let mut rig = Rig::quick(StrategyKind::ALL[strategy], start, 1.0);
         rig.total = total && rig.policy.objective.is_none();
         (rig.policy.limits.min, rig.policy.limits.max) = (min, min + room);
         let mut learnt = experienced().learnt;
@@ -47,7 +47,7 @@ proptest! {
 
     #[test]
     fn a_constant_load_moves_the_fleet_one_way(strategy in 0..3usize, start in 1..40u32, load in 0.0..40.0) {
-        let mut rig = Rig::new(Kind::for_targets().nth(strategy).unwrap(), start, load);
+        let mut rig = Rig::new(StrategyKind::for_targets().nth(strategy).unwrap(), start, load);
         let run = sizes([vec![start], rig.run(700)].concat());
         prop_assert!(run.is_sorted() || run.iter().rev().is_sorted(), "{run:?}");
     }

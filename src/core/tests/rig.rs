@@ -38,7 +38,7 @@ pub fn experienced() -> Checkpoint {
 
 impl Rig {
     /// At the strategy's defaults, from 1 to 100 replicas, with pods that start in 30 s.
-    pub fn new(strategy: Kind, replicas: u32, load: f64) -> Self {
+    pub fn new(strategy: StrategyKind, replicas: u32, load: f64) -> Self {
         let mut policy = Policy::new(strategy, 1, 100);
         // The world has no prefix cache and no cap on its queues.
         policy.signals =
@@ -48,7 +48,7 @@ impl Rig {
                 time_to_first_token: Some(Duration::from_secs(2)),
                 time_per_output_token: None,
                 share: 0.95,
-                pool: Pool::Whole,
+                phase: Phase::Whole,
             });
         } else {
             policy.signals.push(Signal::new("load", TARGET));
@@ -67,7 +67,7 @@ impl Rig {
     }
 
     /// As [`Self::new`], with short windows and no cooldown, so that a wrong answer shows at once.
-    pub fn quick(strategy: Kind, replicas: u32, load: f64) -> Self {
+    pub fn quick(strategy: StrategyKind, replicas: u32, load: f64) -> Self {
         let mut rig = Self::new(strategy, replicas, load);
         let settings = &mut rig.policy.settings;
         (settings.window, settings.panic_window) = (Duration::from_secs(4), Duration::from_secs(2));
@@ -88,12 +88,12 @@ impl Rig {
             date: jiff::Timestamp::UNIX_EPOCH + now,
             interval: Duration::from_secs_f64(INTERVAL),
             epoch: 0,
-            workload: Workload {
+            workload: WorkloadSnapshot {
                 id: self.id.into(),
                 replicas: world.replicas,
                 revision,
                 startup,
-                ..Workload::default()
+                ..WorkloadSnapshot::default()
             },
             pods: world.pods.iter().enumerate().map(pod).collect(),
             readings: self.readings(now),

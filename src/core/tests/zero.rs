@@ -6,7 +6,7 @@ const EXTRA: usize = 6;
 
 /// With a target of 10 held requests, and the default cooldown of 300 s.
 fn sleepy(replicas: u32, load: f64) -> Rig {
-    let mut rig = Rig::new(Kind::for_objectives(), replicas, load);
+    let mut rig = Rig::new(StrategyKind::for_objectives(), replicas, load);
     (rig.policy.limits.min, rig.policy.limits.may_reach_zero) = (0, true);
     rig.policy.signals.push(Signal { is_extra: true, ..Signal::new("held", 10.0) });
     rig
@@ -72,7 +72,7 @@ fn its_costs_last_through_zero_and_a_restart() {
     assert_eq!(sizes(run(&mut rig, 30, Some(1.0))), [1]);
     rig.world.load = 0.5;
     run(&mut rig, 8, Some(0.0));
-    assert!(round(&mut rig, Some(0.0)).pursuit().unwrap().forecast.is_some());
+    assert!(round(&mut rig, Some(0.0)).slo_sizing().unwrap().forecast.is_some());
     assert_eq!(rig.state.checkpoint().learnt["costs"], stored.learnt["costs"]);
 }
 

@@ -9,7 +9,7 @@ fn read_as(engine: &str, name: &str, statistic: Statistic, pages: &[&str]) -> Re
 
 fn has_every_need_of_an_objective(page: &[u8]) {
     let page = Page::parse(page, &Wanted::everything()).unwrap();
-    let kinds = crate::core::Kind::for_objectives()
+    let kinds = crate::core::StrategyKind::for_objectives()
         .needs
         .iter()
         .filter(|need| {

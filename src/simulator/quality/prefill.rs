@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 
 use self::load::{Day, ENDS, MIDDLE, PEAK_RATE, SECONDS};
 use self::rivals::Hindsight;
-use crate::core::Pool;
+use crate::core::Phase;
 use crate::simulator::autoscaler::Design;
 use crate::simulator::curve::Curve;
 use crate::simulator::engine::Event;
@@ -77,7 +77,7 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
         progress.set_message(name.clone());
         let day = Day::last_of(curve).with_context(|| name.clone())?;
         let (workload, initial) = (&day.generate(seed)?, day.opening(&setup.engine));
-        let designs = [Pool::Prefill, Pool::Decode]
+        let designs = [Phase::Prefill, Phase::Decode]
             .map(|pool| Design::pursuing(GOAL.objective().of(pool), DEFAULT_BOUNDS.0, DEFAULT_BOUNDS.1));
         let mut both = Coupled::new(designs.each_ref(), initial);
         let own = Outcome::of(workload, setup, &mut both, "the defaults".to_owned())?;

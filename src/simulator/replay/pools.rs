@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{Observer, Scaler, Score, Tally};
-use crate::core::Pool;
+use crate::core::Phase;
 use crate::simulator::autoscaler::{Autoscaler, Design};
 use crate::simulator::cluster::Cluster;
 use crate::simulator::engine::{Event, Request};
@@ -52,8 +52,9 @@ pub fn replay(
     scalers: &mut impl Scalers,
     observer: &mut impl Observer,
 ) -> Result<(Score, [f64; 2])> {
-    let [mut prefill, mut decode] = [(Pool::Prefill, &scalers.each()[0]), (Pool::Decode, &scalers.each()[1])]
-        .map(|(pool, scaler)| Cluster::of(pool, setup, scaler.initial(), scaler.latencies()));
+    let [mut prefill, mut decode] =
+        [(Phase::Prefill, &scalers.each()[0]), (Phase::Decode, &scalers.each()[1])]
+            .map(|(pool, scaler)| Cluster::of(pool, setup, scaler.initial(), scaler.latencies()));
     let idlest_first = scalers.each().each_ref().map(Scaler::removes_idlest_first);
     let mut handover = Handover {
         tally: Tally { setup, observer, within: 0 },

@@ -20,7 +20,7 @@ use super::replay::pools::{self, Coupled};
 use super::replay::{Scaler, Score, replay};
 use super::toll::Toll;
 use super::{Setup, Workload, in_parallel};
-use crate::api::status::Plan;
+use crate::api::status::SloStatus;
 use crate::text::count;
 
 /// The points in a plot.
@@ -83,7 +83,7 @@ pub struct Row {
     pub tpot_seconds: Option<Quantiles>,
     /// What a strategy with an objective had learnt by the end.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub plan: Option<Plan>,
+    pub plan: Option<SloStatus>,
     /// Why its fleet kept reversing direction, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oscillation: Option<String>,

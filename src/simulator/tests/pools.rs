@@ -6,7 +6,7 @@ use super::super::replay::Observer;
 use super::super::replay::pools::{Coupled, replay};
 use super::super::report::Report;
 use super::*;
-use crate::core::Pool;
+use crate::core::Phase;
 use crate::simulator::engine::Event;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ fn setup() -> Setup {
 }
 
 fn run(workload: &Workload, setup: &Setup, initial: [u32; 2], max: [u32; 2]) -> Seen {
-    let designs = [(Pool::Prefill, max[0]), (Pool::Decode, max[1])]
+    let designs = [(Phase::Prefill, max[0]), (Phase::Decode, max[1])]
         .map(|(pool, max)| Design::pursuing(setup.goal.objective().of(pool), 1, max));
     let mut seen = Seen::default();
     replay(workload, setup, &mut Coupled::new(designs.each_ref(), initial), &mut seen).unwrap();

@@ -5,9 +5,9 @@ use super::super::autoscaler::{Autoscaler, Design};
 use super::super::demand::Demand;
 use super::super::replay::{Score, replay};
 use super::*;
-use crate::api::status::Plan;
+use crate::api::status::SloStatus;
 
-fn pursue(workload: &Workload, setup: &Setup, initial: u32) -> (Score, Plan) {
+fn pursue(workload: &Workload, setup: &Setup, initial: u32) -> (Score, SloStatus) {
     let design = Design::pursuing(setup.goal.objective(), 1, 100);
     let mut autoscaler = Autoscaler::new(&design, initial);
     (replay(workload, setup, &mut autoscaler, &mut ()).unwrap(), autoscaler.plan().unwrap())

@@ -16,7 +16,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::intervals::Interval;
-use crate::core::{Objective, Pool};
+use crate::core::{Objective, Phase};
 
 /// A prompt is counted whole when it ends, so short spans would credit it to the wrong one.
 const SPAN_SECONDS: f64 = 20.0;
@@ -159,7 +159,7 @@ impl Capacity {
             seconds_per_generated_token: generated,
         };
         let full = costs(prompt, generated + step / batch.max(1.0));
-        let planned = if objective.pool == Pool::Decode { DECODE_PACE } else { PACE };
+        let planned = if objective.phase == Phase::Decode { DECODE_PACE } else { PACE };
         let paced = objective.time_per_output_token.map(|pace| {
             // A limit that even an idle replica barely keeps is not chased without end.
             let share = (1.0 - step / (planned * pace.as_secs_f64())).max(0.2);

@@ -135,7 +135,7 @@ impl Compliance {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::Pool;
+    use crate::core::Phase;
 
     #[test]
     fn the_price_follows_the_days_account_and_not_its_first_minutes() {
@@ -143,7 +143,7 @@ mod tests {
             time_to_first_token: None,
             time_per_output_token: None,
             share: 0.99,
-            pool: Pool::Whole,
+            phase: Phase::Whole,
         };
         let price = |seconds: f64, late_share: f64| {
             let account = Account { requests: 10.0 * seconds, late: 10.0 * seconds * late_share, seconds };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::core::strategy::{Need, Round, Use};
-use crate::core::{Census, Evidence, Load, Pool, Sample};
+use crate::core::{Evidence, Phase, PodCounts, Sample, SignalLoad};
 
 const fn need(name: &'static str, usual: f64, purpose: Use) -> Need {
     Need { name, usual, purpose }
@@ -105,14 +105,14 @@ pub struct Interval {
 
 impl Interval {
     /// Without the work that the other pool did.
-    fn of(self, pool: Pool, finished: f64) -> Self {
+    fn of(self, phase: Phase, finished: f64) -> Self {
         // Older SGLang counts no request as running on a prefill pod, so its queues show that it is at work.
         let at_work =
             |gauges: Gauges| Gauges { running: gauges.running.max(gauges.waiting.min(1.0)), ..gauges };
-        match pool {
-            Pool::Whole => self,
-            Pool::Decode => Self { prompt_tokens: 0.0, ..self },
-            Pool::Prefill => {
+        match phase {
+            Phase::Whole => self,
+            Phase::Decode => Self { prompt_tokens: 0.0, ..self },
+            Phase::Prefill => {
                 let (before, after) = (at_work(self.before), at_work(self.after));
                 Self { before, after, generated_tokens: 0.0, steps: 0.0, requests: finished, ..self }
             }
@@ -129,7 +129,7 @@ impl Interval {
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub seconds: f64,
-    pub pods: Census,
+    pub pods: PodCounts,
     /// These five are a second.
     pub prompt_tokens: f64,
     pub generated_tokens: f64,
@@ -176,10 +176,10 @@ impl<N: Default> Pods<N> {
         let now = round.snapshot.now;
         let seconds = self.last_round.replace(now).map_or(0.0, |last| (now - last).as_secs_f64());
         let mut activity = Activity { seconds, ..Activity::default() };
-        let pool = round.policy.objective.map(|objective| objective.pool).unwrap_or_default();
+        let phase = round.policy.objective.map(|objective| objective.phase).unwrap_or_default();
         // A decode pod with room to spare counts a request as waiting until its cache has come: in vLLM
         // for the transfer, and in SGLang for all of its prefill too.
-        let handover = round.policy.objective.filter(|_| pool == Pool::Decode);
+        let handover = round.policy.objective.filter(|_| phase == Phase::Decode);
         let passing_seconds =
             handover.and_then(|objective| objective.time_to_first_token).unwrap_or_default().as_secs_f64();
         let find = |need: &Need| {
@@ -187,17 +187,17 @@ impl<N: Default> Pods<N> {
         };
         let loads = NEEDS.each_ref().map(|need| find(need).and_then(|place| round.loads.get(place)));
         for (index, pod) in round.snapshot.pods.iter().enumerate() {
-            let sample = |load: Option<&Load>| match load.and_then(|load| load.pods.get(index)) {
+            let sample = |load: Option<&SignalLoad>| match load.and_then(|load| load.pods.get(index)) {
                 Some(Evidence::Counted(sample)) => Ok(*sample),
                 other => Err(other.copied().unwrap_or(Evidence::Unproven)),
             };
-            match self.interval(pod.id, pool, loads.map(sample)) {
+            match self.interval(pod.id, phase, loads.map(sample)) {
                 Ok((interval, note)) => {
                     each(&interval, note);
                     let busy = activity.busy;
                     activity.add(&interval, passing_seconds);
                     // A prompt that is read in one step is over before vLLM sets its gauges.
-                    if pool == Pool::Prefill && interval.requests > 0.0 {
+                    if phase == Phase::Prefill && interval.requests > 0.0 {
                         activity.busy = busy + 1;
                     }
                 }
@@ -212,7 +212,7 @@ impl<N: Default> Pods<N> {
     fn interval(
         &mut self,
         pod: u64,
-        pool: Pool,
+        phase: Phase,
         samples: [Result<Sample, Evidence>; NEEDS.len()],
     ) -> Result<(Interval, &mut N), Evidence> {
         let at = samples.iter().flatten().map(|sample| sample.at).max().unwrap_or_default();
@@ -250,7 +250,7 @@ impl<N: Default> Pods<N> {
             paces: Timed::over(seconds, paces),
         };
         if seconds > 0.0 {
-            Ok((interval.of(pool, finished.value * seconds), note))
+            Ok((interval.of(phase, finished.value * seconds), note))
         } else {
             Err(Evidence::Unproven)
         }

@@ -25,7 +25,9 @@ use self::forecast::{Forecaster, Moment};
 use self::intervals::{Activity, Interval, NEEDS, Pods, Timed};
 use super::{Recipe, Round, Strategy};
 use crate::core::decision::Trail;
-use crate::core::{Basis, Forecast, Load, Objective, Partner, Pool, Pursuit, Reason, Working, ceil};
+use crate::core::{
+    Basis, Forecast, Objective, Partner, Phase, Reason, SignalLoad, SloSizing, TargetSizing, ceil,
+};
 
 pub const RECIPE: Recipe = Recipe {
     name: "SLO",
@@ -110,7 +112,7 @@ impl Slo {
         slo
     }
 
-    fn pursue(&mut self, round: &Round, objective: &Objective) -> Pursuit {
+    fn pursue(&mut self, round: &Round, objective: &Objective) -> SloSizing {
         let (current, snapshot) = (round.replicas, round.snapshot);
         let startup = snapshot.workload.startup.map(|startup| startup.as_secs_f64());
         self.startup_seconds = startup.or(self.startup_seconds);
@@ -118,7 +120,7 @@ impl Slo {
         let is_excused = snapshot.partner.is_short && !self.is_short;
         let mut seen = self.observe(round, objective, is_excused);
         let hidden =
-            Some(snapshot.partner).filter(|prefill| objective.pool == Pool::Decode && prefill.is_behind);
+            Some(snapshot.partner).filter(|prefill| objective.phase == Phase::Decode && prefill.is_behind);
         seen.upstream_arrivals = hidden.map(|prefill| prefill.arrivals);
         // A replica may be several pods, and all that is measured is measured in pods.
         let replicas = snapshot.pods.chunk_by(|a, b| a.replica == b.replica).count();
@@ -153,7 +155,7 @@ impl Slo {
         // The cooldown keeps no order, so each lull between requests would cancel the pods that are starting.
         let awaits_pods = seen.pods.starting > 0
             && wanted > 1
-            && self.idle_seconds < self.startup_seconds.unwrap_or(Pursuit::USUAL_STARTUP_SECONDS);
+            && self.idle_seconds < self.startup_seconds.unwrap_or(SloSizing::USUAL_STARTUP_SECONDS);
         let is_idle = is_idle && !awaits_pods;
         match sized {
             _ if may_sleep && is_idle => trail.apply(0, Reason::Idle),
@@ -169,7 +171,7 @@ impl Slo {
         if may_sleep && seen.pods.answered > 0 && !is_idle {
             trail.at_least(1, Reason::InUse);
         }
-        Pursuit {
+        SloSizing {
             extras: extras(round),
             pods: seen.pods,
             token_seconds: self.costs.map(|costs| [costs.of(1.0, 0.0), costs.of(0.0, 1.0)]),
@@ -240,14 +242,14 @@ impl Slo {
         // This stays out of the forecast, where a margin on top of it would order more.
         let unseen = seen.pods.keeping(measured, 1.0) * replicas_per_pod - demand;
         let limit = objective.time_to_first_token.map_or(seen.seconds, |limit| limit.as_secs_f64());
-        let startup_seconds = self.startup_seconds.unwrap_or(Pursuit::USUAL_STARTUP_SECONDS);
+        let startup_seconds = self.startup_seconds.unwrap_or(SloSizing::USUAL_STARTUP_SECONDS);
         self.forecast.observe(Moment {
             seconds: seen.seconds,
             demand,
             unseen,
             startup_seconds,
             slack_seconds: SLACK * limit,
-            ordered: f64::from(current) * Pursuit::UTILIZATION,
+            ordered: f64::from(current) * SloSizing::UTILIZATION,
             price: self.compliance.price(objective),
         });
 
@@ -262,7 +264,7 @@ impl Slo {
             demand: self.forecast.recent(),
             expected,
             backlog,
-            total: (expected + self.forecast.margin()) / Pursuit::UTILIZATION + backlog,
+            total: (expected + self.forecast.margin()) / SloSizing::UTILIZATION + backlog,
             requests_per_second_per_replica: request_seconds
                 .map(|seconds| 1.0 / (seconds * replicas_per_pod)),
         };
@@ -271,10 +273,10 @@ impl Slo {
 }
 
 /// What waits at a gateway is needed now, so each round's reading is taken as it is.
-fn extras(round: &Round) -> Vec<(usize, Option<Working>)> {
-    let working = |load: &Load| {
+fn extras(round: &Round) -> Vec<(usize, Option<TargetSizing>)> {
+    let working = |load: &SignalLoad| {
         let total = load.total(load.measured?, round.replicas).within(load.capacity(round.replicas));
-        let mut working = Working::new(total, total, round.snapshot.interval, load.target);
+        let mut working = TargetSizing::new(total, total, round.snapshot.interval, load.target);
         // A crowd's size waits to be borne out, but one request would have been believed.
         if load.unconfirmed && round.replicas == 0 {
             working.trail().at_least(1, Reason::WakingUp);

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::Outcome;
-use crate::core::{Kind, Pool};
+use crate::core::{Phase, StrategyKind};
 use crate::simulator::autoscaler::{Autoscaler, Design};
 use crate::simulator::cluster::Cluster;
 use crate::simulator::gauge::Metric;
@@ -32,7 +32,7 @@ impl Scalers for Targets<'_> {
     }
 
     fn decide(&mut self, now: f64, pools: [&Cluster; 2]) -> [u32; 2] {
-        let wanted = [0, 1].map(|pool| self.each[pool].decide(now, pools[pool]));
+        let wanted = [0, 1].map(|phase| self.each[phase].decide(now, pools[phase]));
         self.prefill_share.map_or(wanted, |share| in_ratio(wanted, share))
     }
 }
@@ -59,8 +59,8 @@ impl Hindsight<'_> {
     pub fn rivals(&self) -> Result<[Option<Outcome>; 2]> {
         let prompts = 0.7 * self.setup.engine.prefill_tokens_per_second;
         let designs = [
-            self.alone(Pool::Prefill, self.initial[0], &[(Metric::PromptTokens, prompts)])?,
-            self.alone(Pool::Decode, self.initial[1], &[(Metric::Running, 80.0), (Metric::Cache, 0.3)])?,
+            self.alone(Phase::Prefill, self.initial[0], &[(Metric::PromptTokens, prompts)])?,
+            self.alone(Phase::Decode, self.initial[1], &[(Metric::Running, 80.0), (Metric::Cache, 0.3)])?,
         ];
         let shares: Vec<_> = PREFILL_SHARES.map(Some).into_iter().chain([None]).collect();
         let mut found = in_parallel(&shares, |share| self.together(&designs, *share))?;
@@ -70,12 +70,12 @@ impl Hindsight<'_> {
     }
 
     /// The strategy, metric, target, window and cooldown for one pool, with half the allowed misses.
-    fn alone(&self, pool: Pool, initial: u32, guesses: &[(Metric, f64)]) -> Result<Design> {
+    fn alone(&self, phase: Phase, initial: u32, guesses: &[(Metric, f64)]) -> Result<Design> {
         let goal = Goal { share: self.setup.goal.share.midpoint(1.0), ..self.setup.goal };
         let (setup, (min, max)) = (&Setup { goal, ..self.setup.clone() }, DEFAULT_BOUNDS);
-        let designs = Kind::for_targets().flat_map(|strategy| {
+        let designs = StrategyKind::for_targets().flat_map(|strategy| {
             guesses.iter().map(move |(metric, target)| {
-                Design { pool, ..Design::new(strategy, min, max) }.with_source(*metric, *target)
+                Design { phase, ..Design::new(strategy, min, max) }.with_source(*metric, *target)
             })
         });
         let search =
@@ -91,7 +91,7 @@ impl Hindsight<'_> {
             for source in designs.iter_mut().flat_map(|design| &mut design.sources) {
                 source.target = three_digits(source.target * factor);
             }
-            let each = [0, 1].map(|pool| Autoscaler::new(&designs[pool], self.initial[pool]));
+            let each = [0, 1].map(|phase| Autoscaler::new(&designs[phase], self.initial[phase]));
             let ratio = prefill_share.map(|share| format!("{:.0}% prefill; ", share * 100.0));
             let setting = format!("{}{}; {}", ratio.unwrap_or_default(), designs[0], designs[1]);
             let outcome =

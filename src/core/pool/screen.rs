@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use super::window::Extreme;
-use super::{Gap, Reading, Sample, TargetValue};
+use crate::core::window::Extreme;
+use crate::core::{Gap, Reading, Sample, TargetValue};
 
 /// Times the usual: past this a sample needs another pod, or the next round, to bear it out.
 const SURPRISING: f64 = 2.0;
@@ -34,14 +34,14 @@ pub struct Screen {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record {
     /// The time of its last sample, with what was let through for it.
-    last: Option<(Duration, Verdict)>,
+    last: Option<(Duration, ScreenedSample)>,
     /// Its last sample that was in a known unit, unless it has been silent since.
     previous: Option<Sample>,
     above_any_ratio: u8,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Verdict {
+pub struct ScreenedSample {
     pub reading: Reading,
     /// The server said more than this, and has yet to say it again.
     pub unconfirmed: bool,
@@ -59,8 +59,8 @@ impl Screen {
         target: TargetValue,
         readings: &[Reading],
         records: &mut [Record],
-    ) -> Vec<Verdict> {
-        let mut verdicts: Vec<_> = readings.iter().map(|reading| Verdict::of(*reading)).collect();
+    ) -> Vec<ScreenedSample> {
+        let mut verdicts: Vec<_> = readings.iter().map(|reading| ScreenedSample::of(*reading)).collect();
         if matches!(target, TargetValue::Percent(_)) && !self.percent {
             self.settle_unit(&mut verdicts, records);
         }
@@ -69,14 +69,20 @@ impl Screen {
     }
 
     /// A verdict on a fleet total, of which `capacity` would be just right.
-    pub fn total(&mut self, now: Duration, capacity: f64, reading: Reading, record: &mut Record) -> Verdict {
-        let mut verdict = [Verdict::of(reading)];
+    pub fn total(
+        &mut self,
+        now: Duration,
+        capacity: f64,
+        reading: Reading,
+        record: &mut Record,
+    ) -> ScreenedSample {
+        let mut verdict = [ScreenedSample::of(reading)];
         self.judge(now, capacity, &mut verdict, std::slice::from_mut(record));
         verdict[0]
     }
 
     /// The fleet's unit is that of most pods. Until they agree, the others' values are converted.
-    fn settle_unit(&mut self, verdicts: &mut [Verdict], records: &mut [Record]) {
+    fn settle_unit(&mut self, verdicts: &mut [ScreenedSample], records: &mut [Record]) {
         let (mut answered, mut in_percent) = (0, 0);
         for (verdict, record) in verdicts.iter().zip(records.iter_mut()) {
             let Ok(sample) = verdict.reading else { continue };
@@ -97,7 +103,7 @@ impl Screen {
         }
     }
 
-    fn judge(&mut self, now: Duration, target: f64, verdicts: &mut [Verdict], records: &mut [Record]) {
+    fn judge(&mut self, now: Duration, target: f64, verdicts: &mut [ScreenedSample], records: &mut [Record]) {
         let (mut first, mut second) = (0.0_f64, 0.0_f64);
         for sample in verdicts.iter().filter(|one| !one.unconfirmed).flat_map(|one| &one.reading) {
             (first, second) = (first.max(sample.value), second.max(first.min(sample.value)));
@@ -129,7 +135,7 @@ impl Screen {
                 let most =
                     if sample.value > ABSURD * usual { believed.unwrap_or(f64::MAX) } else { f64::MAX };
                 let capped = |sample: Sample| Sample { value: sample.value.min(most), ..sample };
-                *verdict = Verdict {
+                *verdict = ScreenedSample {
                     reading: previous.map(stand_in).map(capped).ok_or(Gap::Pending),
                     unconfirmed: true,
                 };
@@ -141,7 +147,7 @@ impl Screen {
 
 impl Record {
     /// A sample that merely stands for another round does not bear itself out.
-    fn verdict_on(&self, sample: &Sample) -> Option<Verdict> {
+    fn verdict_on(&self, sample: &Sample) -> Option<ScreenedSample> {
         self.last.filter(|(at, _)| *at == sample.at).map(|(_, verdict)| verdict)
     }
 
@@ -150,7 +156,7 @@ impl Record {
     }
 }
 
-impl Verdict {
+impl ScreenedSample {
     fn of(reading: Reading) -> Self {
         let usable = |sample: Sample| (0.0..LARGEST_READING).contains(&sample.value).then_some(sample);
         Self { reading: reading.and_then(|sample| usable(sample).ok_or(Gap::Unknown)), unconfirmed: false }

@@ -1,7 +1,7 @@
 //! The part of each request that a workload serves.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Pool {
+pub enum Phase {
     #[default]
     Whole,
     Prefill,

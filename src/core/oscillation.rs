@@ -10,13 +10,13 @@ const SPAN: Duration = Duration::from_secs(3600);
 const TOO_MANY: usize = 6;
 
 #[derive(Clone, Debug, Default)]
-pub struct Swings {
+pub struct OscillationDetector {
     /// The furthest size in the present direction, and whether that is up.
     extreme: Option<(u32, Option<bool>)>,
     reversals: VecDeque<Duration>,
 }
 
-impl Swings {
+impl OscillationDetector {
     /// A reversal is a move back of two replicas or more, and of a fifth of the fleet or more.
     pub fn record(&mut self, now: Duration, replicas: u32) {
         while self.reversals.pop_front_if(|at| *at + SPAN <= now).is_some() {}
@@ -63,10 +63,11 @@ impl Swings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::{Kind, Signal};
+    use crate::core::{Signal, StrategyKind};
 
     fn diagnose(sizes: &[u32], minutes_apart: u64, metric: &str, startup: u64) -> Option<String> {
-        let (mut swings, mut policy) = (Swings::default(), Policy::new(Kind::ALL[0], 1, 100));
+        let (mut swings, mut policy) =
+            (OscillationDetector::default(), Policy::new(StrategyKind::ALL[0], 1, 100));
         policy.signals.push(Signal::new(metric, 5.0));
         for (turn, size) in (0..20).zip(sizes.iter().cycle()) {
             swings.record(Duration::from_secs(60 * minutes_apart * turn), *size);

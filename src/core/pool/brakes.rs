@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::decision::Trail;
-use super::window::Extreme;
-use super::{Bounds, Change, Direction, Hold, RatePolicy, Reason, Select, Settings, Way, ceil, floor};
+use crate::core::decision::Trail;
+use crate::core::window::Extreme;
+use crate::core::{Bounds, Change, Direction, Hold, RatePolicy, Reason, Select, Settings, Way, ceil, floor};
 
 #[derive(Clone, Debug)]
 pub struct Cooldowns {

@@ -6,9 +6,9 @@
 
 use std::collections::HashMap;
 
-use super::screen::{Record, Screen, Verdict};
-use super::window::Total;
-use super::{Gap, Pod, Readings, Sample, Signal, Snapshot};
+use super::screen::{Record, Screen, ScreenedSample};
+use crate::core::window::Total;
+use crate::core::{Gap, Pod, Readings, Sample, Signal, Snapshot};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Evidence {
@@ -25,7 +25,7 @@ pub enum Evidence {
 
 /// How many there are of each kind of evidence.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct PodCounts {
     pub answered: u32,
     pub silent: u32,
     /// Of the silent ones.
@@ -36,13 +36,13 @@ pub struct Census {
 
 /// What one signal says of the fleet.
 #[derive(Clone, Debug, Default)]
-pub struct Load {
+pub struct SignalLoad {
     /// What one replica should carry, in the unit of the readings.
     pub target: f64,
     /// The sum of what was read; nothing if the signal is blind.
     pub measured: Option<f64>,
     /// In replicas; nothing for a fleet total.
-    pub census: Option<Census>,
+    pub counts: Option<PodCounts>,
     /// For each of the snapshot's pods; empty for a fleet total.
     pub pods: Vec<Evidence>,
     /// The replicas that are past their start.
@@ -54,11 +54,11 @@ pub struct Load {
     /// The source said that it may have left something out.
     pub partial: bool,
     /// What it takes to raise the silent pods of replicas that did answer to the target.
-    pub(super) padding: f64,
+    pub(in crate::core) padding: f64,
 }
 
-impl Census {
-    pub(super) fn add(&mut self, evidence: Evidence) {
+impl PodCounts {
+    pub(in crate::core) fn add(&mut self, evidence: Evidence) {
         match evidence {
             Evidence::Counted(_) => self.answered += 1,
             Evidence::Silent { loaded } => {
@@ -79,42 +79,42 @@ impl Census {
     }
 
     /// The load that may order replicas. The pods that answer speak for no more than their own number.
-    pub(super) fn ordering(self, measured: f64) -> f64 {
+    pub(in crate::core) fn ordering(self, measured: f64) -> f64 {
         measured + f64::from(self.loaded.min(self.answered)) * measured / f64::from(self.answered)
     }
 
     /// The load that keeps replicas.
-    pub(super) fn keeping(self, measured: f64, target: f64) -> f64 {
+    pub(in crate::core) fn keeping(self, measured: f64, target: f64) -> f64 {
         let stand_in = (measured / f64::from(self.answered)).max(target);
         measured + f64::from(self.silent) * stand_in + f64::from(self.unproven) * target
     }
 }
 
-impl Load {
+impl SignalLoad {
     /// The fleet total, with the pods that gave no value filled in. Two pods at twice the target and
     /// two that are still loading are four replicas' worth: not two, and not eight.
-    pub(super) fn total(&self, measured: f64, replicas: u32) -> Total {
-        let Some(census) = self.census else { return Total { low: measured, high: measured } };
-        let low = census.ordering(measured);
-        let all = Total { low, high: census.keeping(measured, self.target) + self.padding };
+    pub(in crate::core) fn total(&self, measured: f64, replicas: u32) -> Total {
+        let Some(counts) = self.counts else { return Total { low: measured, high: measured } };
+        let low = counts.ordering(measured);
+        let all = Total { low, high: counts.keeping(measured, self.target) + self.padding };
         Total { low, high: all.within(self.capacity(replicas)) }
     }
 
     /// What that many replicas are meant to carry.
-    pub(super) fn capacity(&self, replicas: u32) -> f64 {
+    pub(in crate::core) fn capacity(&self, replicas: u32) -> f64 {
         self.target * f64::from(replicas)
     }
 
     /// Loads are fleet totals, so they hold for a fleet of another size than the `real` one.
-    pub(super) fn imagine(&mut self, real: u32, imagined: u32) {
+    pub(in crate::core) fn imagine(&mut self, real: u32, imagined: u32) {
         self.measured = self.measured.map(|measured| self.total(measured, real).high);
-        (self.census, self.padding, self.serving) = (None, 0.0, imagined);
+        (self.counts, self.padding, self.serving) = (None, 0.0, imagined);
     }
 }
 
 /// What is remembered of the pods and the signals, in order to classify them.
 #[derive(Clone, Debug, Default)]
-pub struct Dossier {
+pub struct PodHistory {
     /// Each pod's id, and whether it has ever been Ready or shown a load.
     pods: Vec<(u64, bool)>,
     tracks: Vec<Track>,
@@ -135,7 +135,7 @@ struct Past {
     vouched_for: bool,
 }
 
-impl Dossier {
+impl PodHistory {
     /// `percent` names the signals whose servers are known to report percentages. A pod that was in
     /// service before anything was remembered is taken to have answered.
     pub fn new(signals: &[Signal], percent: &[String], pods: &[Pod]) -> Self {
@@ -161,7 +161,7 @@ impl Dossier {
     }
 
     /// One load for each signal.
-    pub fn weigh(&mut self, signals: &[Signal], snapshot: &Snapshot) -> Vec<Load> {
+    pub fn weigh(&mut self, signals: &[Signal], snapshot: &Snapshot) -> Vec<SignalLoad> {
         self.align(&snapshot.pods);
         for (index, (pod, (_, has_served))) in snapshot.pods.iter().zip(&mut self.pods).enumerate() {
             // A server may show a page of zeros for minutes while its model loads.
@@ -207,14 +207,14 @@ impl Dossier {
                 );
                 // A part of the load that is too small to add a replica says nothing at all.
                 let sample = verdict.reading.ok().filter(|one| !one.partial || one.value > target * replicas);
-                Load {
+                SignalLoad {
                     target,
                     measured: sample.map(|sample| sample.value),
                     serving: serving(&snapshot.pods),
                     times: Some(ready).filter(|ready| signal.is_level && *ready > 0),
                     unconfirmed: verdict.unconfirmed,
                     partial: sample.is_some_and(|sample| sample.partial),
-                    ..Load::default()
+                    ..SignalLoad::default()
                 }
             }
         };
@@ -245,7 +245,7 @@ fn serving(pods: &[Pod]) -> u32 {
 }
 
 impl Past {
-    fn classify(&mut self, pod: &Pod, has_served: bool, verdict: &Verdict) -> Evidence {
+    fn classify(&mut self, pod: &Pod, has_served: bool, verdict: &ScreenedSample) -> Evidence {
         match verdict.reading {
             _ if !has_served => Evidence::Starting,
             Ok(sample) => {
@@ -264,34 +264,41 @@ impl Past {
 }
 
 impl Track {
-    fn of_pods(&mut self, target: f64, verdicts: &[Verdict], pods: &[Pod], served: &[(u64, bool)]) -> Load {
+    fn of_pods(
+        &mut self,
+        target: f64,
+        verdicts: &[ScreenedSample],
+        pods: &[Pod],
+        served: &[(u64, bool)],
+    ) -> SignalLoad {
         let each = self.pasts.iter_mut().zip(pods).zip(served).zip(verdicts);
         let evidence: Vec<_> =
             each.map(|(((past, pod), (_, served)), verdict)| past.classify(pod, *served, verdict)).collect();
 
-        let (mut census, mut measured, mut padding, mut rest) = (Census::default(), 0.0, 0.0, &evidence[..]);
+        let (mut counts, mut measured, mut padding, mut rest) =
+            (PodCounts::default(), 0.0, 0.0, &evidence[..]);
         for replica in pods.chunk_by(|a, b| a.replica == b.replica) {
             let Some((own, others)) = rest.split_at_checked(replica.len()) else { break };
             rest = others;
             let (whole, pad) = as_one(own, target);
-            census.add(whole);
+            counts.add(whole);
             if let Evidence::Counted(sample) = whole {
                 (measured, padding) = (measured + sample.value, padding + pad);
             }
         }
-        if census.silent == 0 {
-            let half_a_share = measured / f64::from(census.answered) / 2.0;
+        if counts.silent == 0 {
+            let half_a_share = measured / f64::from(counts.answered) / 2.0;
             for (past, evidence) in self.pasts.iter_mut().zip(&evidence) {
                 past.vouched_for =
                     matches!(evidence, Evidence::Counted(sample) if sample.value >= half_a_share);
             }
         }
-        Load {
+        SignalLoad {
             target,
-            measured: (census.answered > 0).then_some(measured),
-            census: Some(census),
+            measured: (counts.answered > 0).then_some(measured),
+            counts: Some(counts),
             pods: evidence,
-            serving: census.serving(),
+            serving: counts.serving(),
             unconfirmed: verdicts.iter().any(|verdict| verdict.unconfirmed),
             times: None,
             partial: false,
@@ -305,20 +312,20 @@ fn as_one(pods: &[Evidence], target: f64) -> (Evidence, f64) {
     if let [only] = pods {
         return (*only, 0.0);
     }
-    let (mut census, mut sum) = (Census::default(), 0.0);
+    let (mut counts, mut sum) = (PodCounts::default(), 0.0);
     for evidence in pods {
-        census.add(*evidence);
+        counts.add(*evidence);
         if let Evidence::Counted(sample) = evidence {
             sum += sample.value;
         }
     }
-    match census {
-        Census { answered: 0, silent: 0, unproven: 0, .. } => (Evidence::Starting, 0.0),
-        Census { answered: 0, silent: 0, .. } => (Evidence::Unproven, 0.0),
-        Census { answered: 0, loaded, .. } => (Evidence::Silent { loaded: loaded > 0 }, 0.0),
+    match counts {
+        PodCounts { answered: 0, silent: 0, unproven: 0, .. } => (Evidence::Starting, 0.0),
+        PodCounts { answered: 0, silent: 0, .. } => (Evidence::Unproven, 0.0),
+        PodCounts { answered: 0, loaded, .. } => (Evidence::Silent { loaded: loaded > 0 }, 0.0),
         _ => {
-            let value = sum / f64::from(census.answered);
-            let padding = (target - value).max(0.0) * f64::from(census.kept()) / f64::from(census.serving());
+            let value = sum / f64::from(counts.answered);
+            let padding = (target - value).max(0.0) * f64::from(counts.kept()) / f64::from(counts.serving());
             (Evidence::Counted(Sample { value, ..Sample::default() }), padding)
         }
     }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::brakes::{Changes, Cooldowns, apply_bounds};
-use super::decision::Trail;
-use super::evidence::Dossier;
-use super::strategy::{Round, Strategy};
-use super::{Basis, Checkpoint, Hold, Load, Policy, Proposal, Reason, Snapshot, Zero};
+use super::evidence::PodHistory;
+use crate::core::decision::Trail;
+use crate::core::strategy::{Round, Strategy};
+use crate::core::{Basis, Checkpoint, Hold, Policy, Proposal, Reason, SignalLoad, Snapshot, Zero};
 
 /// After a longer gap between rounds the cooldown has holes, so it starts again.
 const LONGEST_GAP: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ pub struct State {
 struct Run {
     policy: Policy,
     epoch: u64,
-    dossier: Dossier,
+    history: PodHistory,
     strategy: Box<dyn Strategy>,
     /// What each part of the strategy last asked for, while it could see.
     answers: Vec<Option<u32>>,
@@ -44,7 +44,7 @@ impl State {
 
     pub fn checkpoint(&self) -> Checkpoint {
         let Some(run) = &self.run else { return self.lasting.clone() };
-        let signals = run.policy.signals.iter().zip(run.dossier.percent());
+        let signals = run.policy.signals.iter().zip(run.history.percent());
         Checkpoint {
             percent: signals.filter(|(_, percent)| *percent).map(|(signal, _)| signal.name.clone()).collect(),
             learnt: run.strategy.learnt(),
@@ -88,17 +88,17 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
     let pinned_up = matches!(bounds.hold, Some(Hold::Pinned(pin)) if pin.replicas > 0);
     if workload.replicas == 0 && policy.limits.min > 0 && state.lasting.zero.is_none() && !pinned_up {
         state.end_run();
-        let loads = Dossier::new(&policy.signals, &[], &snapshot.pods).weigh(&policy.signals, snapshot);
+        let loads = PodHistory::new(&policy.signals, &[], &snapshot.pods).weigh(&policy.signals, snapshot);
         return Proposal { current: 0, desired: 0, bounds, loads, basis: None, steps: Vec::new() };
     }
 
     let run = state.run.get_or_insert_with(|| Run::new(&state.lasting, policy, snapshot));
     run.note_change(current);
-    let mut loads = run.dossier.weigh(&policy.signals, snapshot);
+    let mut loads = run.history.weigh(&policy.signals, snapshot);
     if current != workload.replicas {
         loads.iter_mut().for_each(|load| load.imagine(workload.replicas, current));
     }
-    state.awake |= run.dossier.has_served() || workload.hides_pods || workload.imagined.is_some();
+    state.awake |= run.history.has_served() || workload.hides_pods || workload.imagined.is_some();
     let basis = run.strategy.size(&Round { policy, snapshot, replicas: current, loads: &loads });
 
     let mut steps = Vec::new();
@@ -134,7 +134,7 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
 }
 
 /// Leaves the largest answer of the signals that may wake the workload.
-fn sleep_below_activation(policy: &Policy, loads: &[Load], basis: &Basis, trail: &mut Trail) {
+fn sleep_below_activation(policy: &Policy, loads: &[SignalLoad], basis: &Basis, trail: &mut Trail) {
     let sleeps = |place: &usize| {
         let activation = policy.signals.get(*place).and_then(|signal| signal.activation);
         activation.is_some_and(|least| loads[*place].measured.is_some_and(|value| value <= least))
@@ -146,9 +146,9 @@ fn sleep_below_activation(policy: &Policy, loads: &[Load], basis: &Basis, trail:
 }
 
 /// Whatever a window's mean says, what cannot be seen in this round is not given up in it.
-fn hold_what_is_in_doubt(loads: &[Load], current: u32, trail: &mut Trail) {
+fn hold_what_is_in_doubt(loads: &[SignalLoad], current: u32, trail: &mut Trail) {
     for (place, load) in loads.iter().enumerate() {
-        let kept = load.census.map_or(0, |census| census.kept());
+        let kept = load.counts.map_or(0, |counts| counts.kept());
         trail.at_least(kept.min(current), Reason::PodsWithoutValue(kept));
         if load.partial {
             trail.at_least(current, Reason::Partial(place));
@@ -164,7 +164,7 @@ impl Run {
         Box::new(Self {
             policy: policy.clone(),
             epoch: snapshot.epoch,
-            dossier: Dossier::new(&policy.signals, &lasting.percent, &snapshot.pods),
+            history: PodHistory::new(&policy.signals, &lasting.percent, &snapshot.pods),
             strategy: (policy.settings.strategy.start)(&lasting.learnt),
             answers: Vec::new(),
             blind_since: None,
@@ -190,8 +190,8 @@ impl Run {
 
     /// The replicas that the fallback asks for, if any. Pods that are absent or still starting have
     /// nothing to say, and are not blind.
-    fn fallback(&mut self, policy: &Policy, loads: &[Load], basis: &Basis, now: Duration) -> u32 {
-        let should_answer = loads.iter().any(|load| load.census.is_none_or(|census| census.serving() > 0));
+    fn fallback(&mut self, policy: &Policy, loads: &[SignalLoad], basis: &Basis, now: Duration) -> u32 {
+        let should_answer = loads.iter().any(|load| load.counts.is_none_or(|counts| counts.serving() > 0));
         let is_blind = should_answer && basis.answers().all(|answer| answer.is_none());
         self.blind_since = self.blind_since.or(Some(now)).filter(|_| is_blind);
         let due = policy
