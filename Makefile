@@ -15,7 +15,7 @@ demo: debug tools ## Scale a Deployment up and down on a local cluster (KEEP=1 l
 
 test: tools ## Unit, property and end-to-end tests
 	@for tool in etcdctl prometheus promtool; do $(TOOL) $$tool >/dev/null || exit; done
-	cargo test --locked -- $(if $(wildcard ../shared/README.md),--include-ignored) --skip llama:: --skip vllm:: --skip containers::
+	cargo test --locked --package inferscale --package bench -- $(if $(wildcard ../shared/README.md),--include-ignored) --skip llama:: --skip vllm:: --skip containers::
 
 test-faults: ## Inject faults into the pure round, for every strategy (SEEDS=100000, or SEED=N for one)
 	SEEDS=$(or $(SEEDS),100000) cargo test --locked --release --lib injection:: -- --nocapture
@@ -40,10 +40,10 @@ bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about
 	$(TARGET)/release/bench $(ONLY) --json $(TARGET)/bench.json
 
 quality: release ## Simulate SLO against a fixed fleet and tuned KPA, APA and HPA; fails on a miss (CURVES=FILES, TRACES=DIR)
-	@$(TARGET)/release/inferscale quality $(addprefix --curve=,$(CURVES)) --cache $(TARGET)/baselines.json $(if $(TRACES),"$(TRACES)")
+	@$(TARGET)/release/bench quality $(addprefix --curve=,$(CURVES)) --cache $(TARGET)/baselines.json $(if $(TRACES),"$(TRACES)")
 
 quality-budget quality-prefill quality-zero: release ## Simulate a shared GPU budget, prefill beside decode, or going to zero, against their rivals
-	@$(TARGET)/release/inferscale quality $(addprefix --curve=,$(CURVES)) --suite $(subst quality-,,$@)
+	@$(TARGET)/release/bench quality $(addprefix --curve=,$(CURVES)) --suite $(subst quality-,,$@)
 
 soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory, files or series grow
 	$(TARGET)/release/bench soak

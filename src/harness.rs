@@ -1,8 +1,29 @@
 //! Entry points for the benchmark and the fuzz targets. Not part of the stable interface.
 
-use crate::core::{Budget, Claim, allocate};
+use crate::core::allocate;
+pub use crate::core::{Budget, Claim, Phase, StrategyKind};
 use crate::metrics::orca::Report;
 use crate::metrics::{Aggregation, Lookup, Meter, Query, Scanner, Table, Wanted};
+pub use crate::simulator::autoscaler::{Autoscaler, Design};
+pub use crate::simulator::baseline::{self, Schedule, cheapest_fixed};
+pub use crate::simulator::cluster::Cluster;
+pub use crate::simulator::curve::{Curve, Piece};
+pub use crate::simulator::demand::Demand;
+pub use crate::simulator::engine::{Event, Request};
+pub use crate::simulator::gauge::Metric;
+pub use crate::simulator::impact::RequestImpact;
+pub use crate::simulator::manifest::DEFAULT_BOUNDS;
+pub use crate::simulator::proxy::ProxyGauge;
+pub use crate::simulator::replay::{Observer, Scaler, Score, pools, replay, replay_until, score_if_met};
+pub use crate::simulator::report::aligned;
+pub use crate::simulator::search::{Search, Tuned, standard_designs};
+pub use crate::simulator::shape::exponential;
+pub use crate::simulator::traffic::Recorder;
+pub use crate::simulator::{
+    Engine, Goal, Lengths, MAX_REPLICAS, Setup, Shape, Traffic, fleet, in_parallel, percent, seconds,
+    three_digits, trace,
+};
+pub use crate::text::{clip, number};
 
 /// Reads some metrics from pages as the controller reads them from a pod labelled vllm.
 #[derive(Clone)]

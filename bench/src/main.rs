@@ -1,4 +1,4 @@
-//! `make bench` and `make soak`. docs/performance.md has the method and the figures.
+//! `make bench`, `make soak` and `make quality`. docs/performance.md has the method and the figures.
 
 mod activator;
 mod allocate;
@@ -6,6 +6,7 @@ mod figures;
 mod fleet;
 mod noise;
 mod parse;
+mod quality;
 mod reaction;
 mod rig;
 mod soak;
@@ -16,7 +17,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
@@ -30,8 +31,16 @@ enum Part {
     Status,
 }
 
+#[derive(Subcommand)]
+enum Command {
+    Quality(quality::Args),
+}
+
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
     #[arg(value_delimiter = ',', default_value = "activator,allocate,parse,sockets,reaction,fleet,status")]
     parts: Vec<Part>,
     /// The pods of the largest fleet
@@ -46,6 +55,9 @@ struct Cli {
 
 fn main() -> Result<ExitCode> {
     let cli = Cli::parse();
+    if let Some(Command::Quality(args)) = cli.command {
+        return quality::run(args);
+    }
     if let Some(address) = cli.clients_of {
         return sockets::clients(address, cli.pods).map(|()| ExitCode::SUCCESS);
     }

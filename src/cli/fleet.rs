@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args};
 
 use super::scenario::Scenario;
 use crate::api::manifest;
-use crate::simulator::fleet::{Load, Report, Roster};
+use crate::simulator::fleet::{FleetReport, FleetSpec, ModelTraffic};
 
 #[derive(Args)]
 #[command(next_help_heading = "Several models under a GPUBudget")]
@@ -56,24 +56,23 @@ impl ModelFlags {
             .flat_map(|(form, given)| given.iter().map(move |(name, path)| (name.clone(), (form, path))))
     }
 
-    pub fn report(&self, files: &[PathBuf], scenario: &Scenario) -> Result<Report> {
+    pub fn report(&self, files: &[PathBuf], scenario: &Scenario) -> Result<FleetReport> {
         let paths = files.iter().chain(self.loads().map(|(_, (_, path))| path));
         let piped = paths.filter(|path| *path == Path::new("-"));
         ensure!(piped.count() <= 1, "standard input can be read only once; give the others as files");
-        let roster = roster(files, scenario)?;
-        let loads =
-            roster.entrants.iter().zip(roster.assign("a load", self.loads())?).map(|(entrant, load)| {
-                let name = &entrant.candidate.name;
-                load.with_context(|| {
-                    format!("{name} has no load; add --model-rates {name}=FILE or --model-trace {name}=FILE")
-                })
-            });
+        let spec = spec(files, scenario)?;
+        let loads = spec.members.iter().zip(spec.assign("a load", self.loads())?).map(|(member, load)| {
+            let name = &member.candidate.name;
+            load.with_context(|| {
+                format!("{name} has no load; add --model-rates {name}=FILE or --model-trace {name}=FILE")
+            })
+        });
         let loads: Vec<_> = loads.collect::<Result<_>>()?;
-        let gpus = roster.assign("--model-gpus", self.model_gpus.iter().cloned())?;
+        let gpus = spec.assign("--model-gpus", self.model_gpus.iter().cloned())?;
 
         let (mut models, mut notes) = (Vec::new(), Vec::new());
-        for (place, (entrant, (form, path))) in roster.entrants.iter().zip(loads).enumerate() {
-            let mut setup = scenario.setup(std::slice::from_ref(&entrant.candidate))?;
+        for (place, (member, (form, path))) in spec.members.iter().zip(loads).enumerate() {
+            let mut setup = scenario.setup(std::slice::from_ref(&member.candidate))?;
             setup.gpus_per_replica = gpus[place].map_or(setup.gpus_per_replica, f64::from);
             // A seed each, or models with like curves would burst together.
             setup.seed = setup.seed.wrapping_add(place as u64);
@@ -82,27 +81,27 @@ impl ModelFlags {
                 Form::Trace => scenario.load.trace_in(path, setup.seed)?,
             };
             let load = match form {
-                Form::Rates => Load::of_curve(trace.workload, 0.0),
-                Form::Trace => Load { workload: trace.workload, begins: 0.0 },
+                Form::Rates => ModelTraffic::of_curve(trace.traffic, 0.0),
+                Form::Trace => ModelTraffic { traffic: trace.traffic, begins: 0.0 },
             };
             super::scenario::check_length(load.ends(), &setup)?;
-            notes.extend(trace.notes.into_iter().map(|note| (&entrant.candidate.name, note)));
-            models.push(roster.model(entrant, setup, load, scenario.initial_replicas())?);
+            notes.extend(trace.notes.into_iter().map(|note| (&member.candidate.name, note)));
+            models.push(spec.model(member, setup, load, scenario.initial_replicas())?);
         }
-        let mut report = Report::new(&roster, &models)?;
+        let mut report = FleetReport::new(&spec, &models)?;
         report.add_notes(&notes);
         Ok(report)
     }
 }
 
-fn roster(files: &[PathBuf], scenario: &Scenario) -> Result<Roster> {
+fn spec(files: &[PathBuf], scenario: &Scenario) -> Result<FleetSpec> {
     let (mut budgets, mut autoscalers) = (Vec::new(), Vec::new());
     for file in files {
         let found = manifest::load(file)?;
         budgets.extend(found.budgets);
         autoscalers.extend(found.autoscalers);
     }
-    let roster = Roster::new(budgets, autoscalers, &scenario.reader()?)?;
-    roster.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    Ok(roster)
+    let spec = FleetSpec::new(budgets, autoscalers, &scenario.reader()?)?;
+    spec.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(spec)
 }

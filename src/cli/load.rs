@@ -1,7 +1,5 @@
 //! The flags that say what traffic to replay.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -119,22 +117,22 @@ impl LoadFlags {
         let (shape, rate) =
             (self.shape.unwrap_or(Shape::Step), self.rate.unwrap_or(DEFAULT_RATE) * self.factor());
         let seconds = self.duration.unwrap_or(shape.default_seconds());
-        let workload = shape.generate_with(self.lengths(), rate, seconds, self.seed)?;
-        Ok((format!("{}, peak {}/s", shape.name(), number(rate)), Trace { workload, notes: Vec::new() }))
+        let traffic = shape.generate_with(self.lengths(), rate, seconds, self.seed)?;
+        Ok((format!("{}, peak {}/s", shape.name(), number(rate)), Trace { traffic, notes: Vec::new() }))
     }
 
     pub fn trace_in(&self, path: &Path, seed: u64) -> Result<(String, Trace)> {
         let options =
             trace::Options { time_unit: self.time_unit, seconds: self.duration, model: self.model.clone() };
-        let (name, mut trace) = read_trace(path, options)?;
+        let (name, mut trace) = trace::read_file(path, options)?;
         if let Some(factor) = self.multiply {
-            trace.workload = trace.workload.multiply(factor, seed)?;
+            trace.traffic = trace.traffic.multiply(factor, seed)?;
         }
         Ok((name + &self.times(), trace))
     }
 
     pub fn curve_in(&self, path: &Path, seed: u64) -> Result<(String, Trace)> {
-        let (name, input) = open(path)?;
+        let (name, input) = trace::open_file(path)?;
         let rates = Rates::read(input, self.time_unit)
             .with_context(|| format!("cannot read the curve {}", path.display()))?;
         self.draw(name, rates, seed)
@@ -161,7 +159,7 @@ impl LoadFlags {
         let burstiness = self.burstiness.unwrap_or(1.0);
         let (curve, mut notes) =
             rates.into_curve(burstiness).with_context(|| format!("cannot use {name}"))?;
-        let workload = curve.between(0.0, self.duration.unwrap_or(f64::INFINITY)).generate(
+        let traffic = curve.between(0.0, self.duration.unwrap_or(f64::INFINITY)).generate(
             self.factor(),
             lengths,
             seed,
@@ -173,7 +171,7 @@ impl LoadFlags {
             number(lengths.output),
             number(burstiness)
         ));
-        Ok((name + &self.times(), Trace { workload, notes }))
+        Ok((name + &self.times(), Trace { traffic, notes }))
     }
 
     fn fetch(&self) -> Result<Option<(String, Rates)>> {
@@ -192,21 +190,4 @@ impl LoadFlags {
             .with_context(|| format!("cannot query {}", server.origin().ascii_serialization()))?;
         Ok(Some((clip(query, 80), rates)))
     }
-}
-
-fn open(path: &Path) -> Result<(String, Box<dyn Read>)> {
-    if path == Path::new("-") {
-        return Ok(("standard input".to_owned(), Box::new(std::io::stdin())));
-    }
-    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-    Ok((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), Box::new(file)))
-}
-
-/// The trace at `path`, and a name for it.
-pub fn read_trace(path: &Path, options: trace::Options) -> Result<(String, Trace)> {
-    let (name, input) = open(path)?;
-    Ok((
-        name,
-        trace::read(input, options).with_context(|| format!("cannot read the trace {}", path.display()))?,
-    ))
 }

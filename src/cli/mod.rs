@@ -14,7 +14,6 @@ mod metrics;
 mod options;
 mod output;
 mod profile;
-mod quality;
 mod run;
 mod scenario;
 mod simulate;
@@ -61,8 +60,6 @@ enum Command {
     Compare(compare::Args),
     Simulate(simulate::Args),
     Tune(tune::Args),
-    #[command(hide = true)]
-    Quality(quality::Args),
     /// Print the PodAutoscaler CRD, or the GPUBudget one
     #[command(after_help = "Example:\n  inferscale crd | kubectl apply --server-side -f -")]
     Crd {
@@ -141,7 +138,6 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Compare(args) => compare::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Tune(args) => tune::run(args),
-        Command::Quality(args) => quality::run(args),
         Command::Crd { gpu_budget: true } => output::print(&crate::api::budget_crd_yaml()?),
         Command::Crd { gpu_budget: false } => output::print(&crate::api::crd_yaml()?),
         Command::Completions { shell } => {

@@ -180,7 +180,7 @@ impl Scenario {
     /// The load, and a name for it.
     pub fn load(&self, setup: &Setup) -> Result<(String, Trace)> {
         let (name, trace) = self.load.read()?;
-        check_length(trace.workload.seconds(), setup)?;
+        check_length(trace.traffic.seconds(), setup)?;
         Ok((name, trace))
     }
 }

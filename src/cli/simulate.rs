@@ -9,7 +9,7 @@ use super::fleet::ModelFlags;
 use super::output::{Format, print, print_json};
 use super::scenario::Scenario;
 use crate::simulator::manifest::Candidate;
-use crate::simulator::report::Report;
+use crate::simulator::report::Comparison;
 
 /// More would not fit a table, nor be told apart in a plot.
 const MAX_MANIFESTS: usize = 32;
@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let (name, trace) = args.scenario.load(&setup)?;
     let mut report =
-        Report::new(&name, &trace.workload, &setup, &candidates, args.scenario.initial_replicas())?;
+        Comparison::new(&name, &trace.traffic, &setup, &candidates, args.scenario.initial_replicas())?;
     report.notes.extend(trace.notes);
 
     let printed = match args.output {

@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (name, trace) = args.scenario.load(&setup)?;
 
     let progress = progress_bar()?.with_message(name);
-    let outcome = tune(&trace.workload, &setup, &args.scenario.reader()?, &given, options, &progress)?;
+    let outcome = tune(&trace.traffic, &setup, &args.scenario.reader()?, &given, options, &progress)?;
     drop(progress);
     match args.output {
         Format::Yaml => print(&serde_saphyr::to_string(&outcome.manifest)?)?,
@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Drawn on standard error, if that is a terminal.
-pub fn progress_bar() -> Result<ProgressBar> {
+fn progress_bar() -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} settings, {eta} left")?;
     Ok(ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear))
 }

@@ -43,8 +43,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn is_front(&self) -> bool {
-        matches!(self.metric, Metric::Front(_))
+    pub fn is_proxy(&self) -> bool {
+        matches!(self.metric, Metric::Proxy(_))
     }
 }
 
@@ -90,7 +90,7 @@ impl Design {
 
     /// With the sources that wake `other` from zero.
     pub fn woken_like(mut self, other: &Self) -> Self {
-        self.sources.extend(other.sources.iter().copied().filter(Source::is_front));
+        self.sources.extend(other.sources.iter().copied().filter(Source::is_proxy));
         self
     }
 
@@ -232,8 +232,8 @@ impl Scaler for Autoscaler<'_> {
         self.design.idlest_first
     }
 
-    fn has_front(&self) -> bool {
-        self.design.sources.iter().any(Source::is_front)
+    fn has_proxy(&self) -> bool {
+        self.design.sources.iter().any(Source::is_proxy)
     }
 
     fn phase(&self) -> Phase {

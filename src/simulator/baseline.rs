@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::cluster::Cluster;
 use super::demand::Demand;
 use super::replay::{Scaler, Score, score_if_met};
-use super::workload::Workload;
+use super::traffic::Traffic;
 use super::{MAX_REPLICAS, Setup, in_parallel, percent};
 
 /// The spans that the planner averages demand over. Short ones follow bursts, long ones ignore noise.
@@ -67,12 +67,11 @@ impl Scaler for Schedule {
 }
 
 /// The fewest replicas that meet the objective, or `None` if no number does.
-pub fn cheapest_fixed(workload: &Workload, setup: &Setup, demand: &Demand) -> Result<Option<u32>> {
+pub fn cheapest_fixed(traffic: &Traffic, setup: &Setup, demand: &Demand) -> Result<Option<u32>> {
     if demand.attainable < setup.goal.share {
         return Ok(None);
     }
-    let meets =
-        |replicas: &u32| Ok(score_if_met(workload, setup, &mut Schedule::fixed(*replicas))?.is_some());
+    let meets = |replicas: &u32| Ok(score_if_met(traffic, setup, &mut Schedule::fixed(*replicas))?.is_some());
     // The guess is usually right, and then it and the size below it are the only replays.
     let guess = demand.fluid_fleet(setup).min(MAX_REPLICAS);
     let (mut too_few, mut enough) = match in_parallel(&[guess - 1, guess], meets)?[..] {
@@ -98,11 +97,11 @@ pub fn cheapest_fixed(workload: &Workload, setup: &Setup, demand: &Demand) -> Re
 }
 
 /// The cheapest schedule found that meets the objective; at worst, the `fixed` fleet that does.
-pub fn foresight(workload: &Workload, setup: &Setup, demand: &Demand, fixed: u32) -> Result<Schedule> {
-    let one_in = workload.len() / EXCERPT_REQUESTS;
-    let excerpt = (one_in > 1).then(|| workload.excerpt(one_in)).transpose()?;
+pub fn foresight(traffic: &Traffic, setup: &Setup, demand: &Demand, fixed: u32) -> Result<Schedule> {
+    let one_in = traffic.len() / EXCERPT_REQUESTS;
+    let excerpt = (one_in > 1).then(|| traffic.excerpt(one_in)).transpose()?;
     let its_demand = excerpt.as_ref().map(|excerpt| Demand::of(excerpt, setup)).transpose()?;
-    let (searched, its_demand) = excerpt.as_ref().zip(its_demand.as_ref()).unwrap_or((workload, demand));
+    let (searched, its_demand) = excerpt.as_ref().zip(its_demand.as_ref()).unwrap_or((traffic, demand));
     let search = |&smoothing: &f64| {
         Ok(least_headroom(searched, setup, its_demand, fixed, smoothing)?.map(|found| (smoothing, found)))
     };
@@ -115,7 +114,7 @@ pub fn foresight(workload: &Workload, setup: &Setup, demand: &Demand, fixed: u32
         let smoothed = demand.smoothed(smoothing);
         for _ in 0..10 {
             let mut schedule = Schedule::following(&smoothed, headroom, fixed, demand, setup);
-            if excerpt.is_none() || score_if_met(workload, setup, &mut schedule)?.is_some() {
+            if excerpt.is_none() || score_if_met(traffic, setup, &mut schedule)?.is_some() {
                 return Ok(schedule);
             }
             headroom *= HEADROOM_PRECISION;
@@ -126,7 +125,7 @@ pub fn foresight(workload: &Workload, setup: &Setup, demand: &Demand, fixed: u32
 
 /// Finds the least headroom over the smoothed demand that meets the objective.
 fn least_headroom(
-    workload: &Workload,
+    traffic: &Traffic,
     setup: &Setup,
     demand: &Demand,
     fixed: u32,
@@ -140,7 +139,7 @@ fn least_headroom(
         if schedule.mean_replicas() >= f64::from(fixed) {
             // No cheaper than the fixed fleet, whatever a replay would show.
             high = headroom;
-        } else if let Some(score) = score_if_met(workload, setup, &mut schedule)? {
+        } else if let Some(score) = score_if_met(traffic, setup, &mut schedule)? {
             (high, best) = (headroom, Some((headroom, score)));
         } else {
             low = headroom;

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::Setup;
 use super::engine::{Event, Request};
+use super::impact::RequestImpact;
 use super::pod::{Latency, Pod};
-use super::toll::Toll;
 use crate::core::Phase;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
@@ -33,8 +33,8 @@ pub struct Cluster<'a> {
     /// Requests that arrived while no pod was ready.
     held: VecDeque<Request>,
     /// Whether a proxy holds them, so that the engines know nothing of the wait.
-    has_front: bool,
-    toll: Toll,
+    has_proxy: bool,
+    impact: RequestImpact,
     next_id: u64,
     turn: usize,
     random: fastrand::Rng,
@@ -56,8 +56,8 @@ impl<'a> Cluster<'a> {
             loads: Vec::new(),
             starting: VecDeque::new(),
             held: VecDeque::new(),
-            has_front: false,
-            toll: Toll::default(),
+            has_proxy: false,
+            impact: RequestImpact::default(),
             next_id: 0,
             turn: 0,
             random: fastrand::Rng::with_seed(setup.seed),
@@ -68,8 +68,8 @@ impl<'a> Cluster<'a> {
         cluster
     }
 
-    pub fn with_front(self, has_front: bool) -> Self {
-        Self { has_front, ..self }
+    pub fn with_proxy(self, has_proxy: bool) -> Self {
+        Self { has_proxy, ..self }
     }
 
     pub fn held(&self) -> usize {
@@ -78,11 +78,11 @@ impl<'a> Cluster<'a> {
 
     /// Whether a proxy holds requests for which no pod has been ordered.
     pub fn is_yet_to_wake(&self) -> bool {
-        self.has_front && !self.held.is_empty() && self.replicas() == 0
+        self.has_proxy && !self.held.is_empty() && self.replicas() == 0
     }
 
-    pub fn toll(&self) -> Toll {
-        self.toll
+    pub fn impact(&self) -> RequestImpact {
+        self.impact
     }
 
     pub fn ready(&self) -> &[Pod] {
@@ -131,8 +131,8 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Lets every request finish, and returns the pod-seconds used up to `end`, with the toll.
-    pub fn finish(mut self, end: f64, observe: &mut impl FnMut(Event)) -> (f64, Toll) {
+    /// Lets every request finish, and returns the pod-seconds used up to `end`, with the impact on requests.
+    pub fn finish(mut self, end: f64, observe: &mut impl FnMut(Event)) -> (f64, RequestImpact) {
         self.bill(end);
         self.start_pods(f64::INFINITY, observe);
         while let Some(request) = self.held.pop_front() {
@@ -141,12 +141,12 @@ impl<'a> Cluster<'a> {
         for pod in &mut self.ready {
             drain(pod, end, f64::MAX, observe);
         }
-        (self.pod_seconds, self.toll)
+        (self.pod_seconds, self.impact)
     }
 
     fn give_up(&mut self, request: Request, observe: &mut impl FnMut(Event)) {
         let waited = self.setup.engine.timeout_seconds;
-        self.toll.note_wait(waited);
+        self.impact.note_wait(waited);
         observe(Event::GaveUp { request, waited: Some(waited) });
     }
 
@@ -155,7 +155,7 @@ impl<'a> Cluster<'a> {
         let streams = pod.in_flight();
         let seconds = drain(&mut pod, now, deadline, observe) - now;
         self.pod_seconds += seconds;
-        self.toll.note_removal(streams, pod.in_flight(), seconds);
+        self.impact.note_removal(streams, pod.in_flight(), seconds);
         pod.replica.kill(observe);
     }
 
@@ -166,7 +166,7 @@ impl<'a> Cluster<'a> {
 
     fn add_ready_pod(&mut self, now: f64) {
         let mut pod = Pod::new(self.next_id, self.setup.engine, &self.latencies).of(self.phase);
-        if self.has_front {
+        if self.has_proxy {
             pod.replica.open(now);
         }
         self.ready.push(pod);
@@ -180,7 +180,7 @@ impl<'a> Cluster<'a> {
                 self.add_ready_pod(at);
             }
             while let Some(request) = self.held.pop_front() {
-                self.toll.note_wait((at - request.at).min(self.setup.engine.timeout_seconds));
+                self.impact.note_wait((at - request.at).min(self.setup.engine.timeout_seconds));
                 self.route(at, request, observe);
             }
         }

@@ -9,7 +9,7 @@ use rand_distr::{Distribution, Gamma};
 
 use super::engine::Request;
 use super::shape::Lengths;
-use super::workload::{Recorder, Workload, check_size};
+use super::traffic::{Recorder, Traffic, check_size};
 
 /// The requests of this many seconds are sorted in memory.
 const SLICE_SECONDS: f64 = 600.0;
@@ -30,12 +30,9 @@ pub struct Piece {
 pub struct Curve(pub Vec<Piece>);
 
 impl Curve {
-    fn spans(&self) -> impl Iterator<Item = &[Piece]> {
+    /// The pieces, in groups that begin and end together.
+    pub fn spans(&self) -> impl Iterator<Item = &[Piece]> {
         self.0.chunk_by(|a, b| a.start == b.start)
-    }
-
-    pub fn peak(&self) -> f64 {
-        self.spans().map(|span| span.iter().map(|piece| piece.rate).sum()).fold(0.0, f64::max)
     }
 
     pub fn between(&self, start: f64, end: f64) -> Self {
@@ -45,13 +42,13 @@ impl Curve {
 
     /// Each client's gaps are gamma-distributed. A gap is counted in requests' worth of time, so it
     /// carries over a change of rate.
-    pub fn generate(&self, factor: f64, lengths: Lengths, seed: u64) -> Result<Workload> {
+    pub fn generate(&self, factor: f64, lengths: Lengths, seed: u64) -> Result<Traffic> {
         self.draw(factor, lengths, seed)?
             .context("the curve is too low to give a request; check its unit, or raise --multiply")
     }
 
     /// As [`Self::generate`], for a curve that may give no request.
-    pub fn draw(&self, factor: f64, lengths: Lengths, seed: u64) -> Result<Option<Workload>> {
+    pub fn draw(&self, factor: f64, lengths: Lengths, seed: u64) -> Result<Option<Traffic>> {
         check_size(self.0.iter().map(|piece| factor * piece.rate * (piece.end - piece.start)).sum())?;
         let (mut gaps, mut sizes) = (Xoshiro256PlusPlus::seed_from_u64(seed), fastrand::Rng::with_seed(seed));
         let (mut recorder, mut due, mut times) = (Recorder::new()?, HashMap::new(), Vec::new());

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Setup;
-use super::workload::Workload;
+use super::traffic::Traffic;
 
 /// Keeps the memory of a month-long trace to about that of a day's.
 const MAX_SLOTS: f64 = 50_000.0;
@@ -24,13 +24,13 @@ pub struct Demand {
 }
 
 impl Demand {
-    pub fn of(workload: &Workload, setup: &Setup) -> Result<Self> {
+    pub fn of(traffic: &Traffic, setup: &Setup) -> Result<Self> {
         let engine = &setup.engine;
-        let slot_seconds = (workload.seconds() / MAX_SLOTS).max(setup.interval_seconds);
-        let slots = (workload.seconds() / slot_seconds) as usize + 1;
+        let slot_seconds = (traffic.seconds() / MAX_SLOTS).max(setup.interval_seconds);
+        let slots = (traffic.seconds() / slot_seconds) as usize + 1;
         let (mut replicas, mut requests) = (vec![0.0; slots], vec![0; slots]);
         let (mut prompt, mut output, mut attainable, mut too_long) = (0.0, 0.0, 0.0, 0);
-        for request in workload.requests() {
+        for request in traffic.requests() {
             let request = request?;
             let slot = ((request.at / slot_seconds) as usize).min(slots - 1);
             requests[slot] += 1;
@@ -45,12 +45,12 @@ impl Demand {
                 too_long += 1;
             }
         }
-        let count = workload.len() as f64;
+        let count = traffic.len() as f64;
         Ok(Self {
             slot_seconds,
             mean_prompt: prompt / count,
             mean_output: output / count,
-            mean_replicas: replicas.iter().sum::<f64>() * slot_seconds / workload.seconds(),
+            mean_replicas: replicas.iter().sum::<f64>() * slot_seconds / traffic.seconds(),
             attainable: attainable / count,
             too_long,
             replicas,

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::cluster::Cluster;
-use super::front::Front;
 use super::pod::{Latency, Pod};
+use super::proxy::ProxyGauge;
 use crate::core::{Gap, Reading, Readings, Sample, Tail};
 use crate::metrics::{Histogram, Statistic};
 
@@ -22,7 +22,7 @@ pub enum Metric {
     GeneratedTokens,
     Requests,
     Latency(Latency),
-    Front(Front),
+    Proxy(ProxyGauge),
 }
 
 /// By logical name. Where a metric has two, the first is the one to write.
@@ -48,8 +48,8 @@ impl Metric {
     }
 
     pub fn name(self) -> &'static str {
-        if let Self::Front(front) = self {
-            return front.name();
+        if let Self::Proxy(gauge) = self {
+            return gauge.name();
         }
         METRICS.iter().find(|(_, metric)| *metric == self).map_or("", |(name, _)| name)
     }
@@ -106,11 +106,11 @@ impl Gauge {
     }
 
     pub fn read(&mut self, at: Duration, cluster: &Cluster) -> Readings {
-        let Metric::Front(front) = self.metric else {
+        let Metric::Proxy(gauge) = self.metric else {
             return self.read_pods(at, cluster.ready(), cluster.replicas() as usize);
         };
         if at >= self.due {
-            (self.due, self.total) = (at + self.interval, Sample::new(at, front.read(cluster)));
+            (self.due, self.total) = (at + self.interval, Sample::new(at, gauge.read(cluster)));
         }
         Readings::Total(Ok(self.total))
     }
@@ -138,7 +138,7 @@ impl Gauge {
         for (pod, past) in pods.iter().zip(&mut self.pasts) {
             let mut tail = Tail::default();
             let value = match self.metric {
-                Metric::Front(_) => None,
+                Metric::Proxy(_) => None,
                 Metric::Running => Some(pod.replica.running() as f64),
                 Metric::Waiting => Some(pod.replica.waiting() as f64),
                 Metric::Cache => Some(pod.replica.cache_usage()),

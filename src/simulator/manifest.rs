@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::autoscaler::{Design, Source};
-use super::front::Front;
 use super::gauge::{METRICS, Metric};
+use super::proxy::ProxyGauge;
 use super::{Goal, Setup};
 use crate::api::manifest::{self, Manifest};
 use crate::api::{self, SourceKind};
@@ -89,7 +89,7 @@ impl Reader {
         let own = config.sources.iter().filter(|source| !source.query.implied);
         let sources: Vec<_> = own.enumerate().map(source).collect::<Result<_>>()?;
         ensure!(
-            config.prefill.is_none() || !sources.iter().any(Source::is_front),
+            config.prefill.is_none() || !sources.iter().any(Source::is_proxy),
             "a proxy's requests are not simulated beside spec.prefill; remove one of the two"
         );
         Ok(Design {
@@ -109,12 +109,12 @@ impl Reader {
         let metric = match source.kind {
             SourceKind::Pod(_) | SourceKind::Orca(_) | SourceKind::Custom => self.metric(name),
             _ => {
-                let front = Front::named(name, &self.table).context(
+                let gauge = ProxyGauge::named(name, &self.table).context(
                     "only the engine's own metrics are simulated, and the requests at the activator or a gateway; \
                      use a source of type pod, orca or custom, or read inferscale_activator_held_requests",
                 )?;
                 ensure!(!source.is_level, "a count of requests is a total; write targetType: AverageValue");
-                Some(Metric::Front(front))
+                Some(Metric::Proxy(gauge))
             }
         };
         let metric = metric.with_context(|| {
@@ -150,7 +150,7 @@ impl Reader {
             let same = base.design.sources.get(index).is_some_and(|old| old.metric == source.metric);
             // A proxy's source cannot be made up from a pod's, so it is taken from wherever it stood.
             let moved = || {
-                base.design.sources.iter().position(|old| source.is_front() && old.metric == source.metric)
+                base.design.sources.iter().position(|old| source.is_proxy() && old.metric == source.metric)
             };
             let mut entry = match same.then_some(index).or_else(moved).and_then(|place| written.get(place)) {
                 Some(entry) => entry.clone(),

@@ -1,36 +1,35 @@
 //! Replays requests through a model of a fleet, scaled by the controller's own decision core.
 //!
 //! ```text
-//! trace, curve or shape -> Workload -> replay(Cluster of engines <-> Scaler) -> Score
+//! trace, curve or shape -> Traffic -> replay(Cluster of engines <-> Scaler) -> Score
 //!                                 report: several replays side by side
 //!                                 search: many replays, for the cheapest setting
 //!                                  fleet: several models in lock-step, under one budget
 //! ```
 
-mod autoscaler;
-mod baseline;
+pub mod autoscaler;
+pub mod baseline;
 mod calibration;
-mod cluster;
+pub mod cluster;
 pub mod curve;
-mod demand;
-mod engine;
+pub mod demand;
+pub mod engine;
 pub mod fleet;
-mod front;
-mod gauge;
+pub mod gauge;
 pub mod history;
+pub mod impact;
 pub mod manifest;
 mod pod;
-pub mod quality;
-mod replay;
+pub mod proxy;
+pub mod replay;
 pub mod report;
-mod search;
-mod shape;
+pub mod search;
+pub mod shape;
 #[cfg(test)]
 mod tests;
-mod toll;
 pub mod trace;
+pub mod traffic;
 pub mod tune;
-mod workload;
 
 use std::fmt;
 use std::sync::Mutex;
@@ -43,7 +42,7 @@ pub use self::cluster::Balancer;
 pub use self::engine::Engine;
 use self::replay::Score;
 pub use self::shape::{Lengths, Shape};
-pub use self::workload::{MAX_SECONDS, Workload};
+pub use self::traffic::{MAX_SECONDS, Traffic};
 use crate::core::{Objective, Phase};
 use crate::text::{duration, number};
 
@@ -99,7 +98,7 @@ impl Goal {
         ttft <= self.ttft_seconds && self.tpot_seconds.zip(tpot).is_none_or(|(limit, tpot)| tpot <= limit)
     }
 
-    fn objective(&self) -> Objective {
+    pub fn objective(&self) -> Objective {
         Objective {
             time_to_first_token: Some(Duration::from_secs_f64(self.ttft_seconds)),
             time_per_output_token: self.tpot_seconds.map(Duration::from_secs_f64),
@@ -108,7 +107,7 @@ impl Goal {
         }
     }
 
-    fn met_by(&self, score: &Score) -> bool {
+    pub fn met_by(&self, score: &Score) -> bool {
         score.attained >= self.share
     }
 }
@@ -122,22 +121,22 @@ impl fmt::Display for Goal {
     }
 }
 
-fn seconds(seconds: f64) -> String {
+pub fn seconds(seconds: f64) -> String {
     duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
-fn three_digits(value: f64) -> f64 {
+pub fn three_digits(value: f64) -> f64 {
     format!("{value:.2e}").parse().unwrap_or(value)
 }
 
 /// A share as a percentage, rounded down so that a miss never prints as the objective.
-fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     format!("{:.2}%", (share * 1e4 + 1e-9).floor() / 100.0)
 }
 
 /// Maps `items` on every core, and keeps their order. Jobs here are few and long, so scoped
 /// threads do all that a thread pool would.
-fn in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
     let mut results: Vec<_> = items.iter().map(|_| None).collect();
     let queue = Mutex::new(items.iter().zip(&mut results));
     let take = || queue.lock().ok()?.next();

@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::Setup;
 use super::cluster::Cluster;
 use super::engine::Event;
+use super::impact::RequestImpact;
 use super::pod::Latency;
-use super::toll::Toll;
-use super::workload::Workload;
+use super::traffic::Traffic;
 use crate::core::Phase;
 
 /// Whatever sets the number of replicas.
@@ -29,7 +29,7 @@ pub trait Scaler {
     }
 
     /// Whether it reads a proxy in front of the pods.
-    fn has_front(&self) -> bool {
+    fn has_proxy(&self) -> bool {
         false
     }
 
@@ -49,7 +49,7 @@ pub trait Observer {
     fn round_of_pools(&mut self, _now: f64, _replicas: [u32; 2]) {}
 
     /// Once for each pool, at the end.
-    fn toll(&mut self, _toll: Toll) {}
+    fn impact(&mut self, _toll: RequestImpact) {}
 
     /// Ends the replay at this round. The requests that are left count as missed.
     fn has_seen_enough(&self) -> bool {
@@ -69,27 +69,27 @@ pub struct Score {
 }
 
 pub fn replay(
-    workload: &Workload,
+    traffic: &Traffic,
     setup: &Setup,
     scaler: &mut impl Scaler,
     observer: &mut impl Observer,
 ) -> Result<Score> {
-    replay_until(0.0, workload, setup, scaler, observer)
+    replay_until(0.0, traffic, setup, scaler, observer)
 }
 
 /// As [`replay`], but the rounds and the bill go on until `end` if the load stops before that.
 pub fn replay_until(
     end: f64,
-    workload: &Workload,
+    traffic: &Traffic,
     setup: &Setup,
     scaler: &mut impl Scaler,
     observer: &mut impl Observer,
 ) -> Result<Score> {
     let mut cluster = Cluster::of(scaler.phase(), setup, scaler.initial(), scaler.latencies())
-        .with_front(scaler.has_front());
-    let mut tally = Tally { setup, observer, within: 0 };
+        .with_proxy(scaler.has_proxy());
+    let mut scorer = Scorer { setup, observer, within: 0 };
     let (mut rounds, mut now, mut scale_events) = (0.0, 0.0, 0);
-    'load: for request in workload.requests().map(Some).chain([None]) {
+    'load: for request in traffic.requests().map(Some).chain([None]) {
         let request = request.transpose()?;
         // The last request, too, needs a round to wake the fleet for it.
         while match request {
@@ -98,32 +98,32 @@ pub fn replay_until(
         } {
             now = rounds * setup.interval_seconds;
             rounds += 1.0;
-            cluster.advance(now, &mut |event| tally.count(event));
+            cluster.advance(now, &mut |event| scorer.count(event));
             let replicas = scaler.decide(now, &cluster);
             if replicas != cluster.replicas() {
                 scale_events += 1;
-                cluster.scale(now, replicas, scaler.removes_idlest_first(), &mut |event| tally.count(event));
+                cluster.scale(now, replicas, scaler.removes_idlest_first(), &mut |event| scorer.count(event));
             }
-            tally.observer.round(now, &cluster);
-            if tally.observer.has_seen_enough() {
+            scorer.observer.round(now, &cluster);
+            if scorer.observer.has_seen_enough() {
                 break 'load;
             }
         }
         if let Some(request) = request {
-            cluster.submit(request, &mut |event| tally.count(event));
+            cluster.submit(request, &mut |event| scorer.count(event));
         }
     }
-    let (pod_seconds, toll) =
-        cluster.finish(workload.seconds().max(end).max(now), &mut |event| tally.count(event));
-    tally.observer.toll(toll);
-    let attained = tally.within as f64 / workload.len() as f64;
+    let (pod_seconds, impact) =
+        cluster.finish(traffic.seconds().max(end).max(now), &mut |event| scorer.count(event));
+    scorer.observer.impact(impact);
+    let attained = scorer.within as f64 / traffic.len() as f64;
     Ok(Score { replica_hours: pod_seconds / 3600.0, attained, scale_events })
 }
 
 /// The score if it meets the objective. A miss is quicker: the replay ends once it is certain.
-pub fn score_if_met(workload: &Workload, setup: &Setup, scaler: &mut impl Scaler) -> Result<Option<Score>> {
-    let mut allowed = MissesLeft(((1.0 - setup.goal.share) * workload.len() as f64).ceil() as i64);
-    Ok(Some(replay(workload, setup, scaler, &mut allowed)?).filter(|score| setup.goal.met_by(score)))
+pub fn score_if_met(traffic: &Traffic, setup: &Setup, scaler: &mut impl Scaler) -> Result<Option<Score>> {
+    let mut allowed = MissesLeft(((1.0 - setup.goal.share) * traffic.len() as f64).ceil() as i64);
+    Ok(Some(replay(traffic, setup, scaler, &mut allowed)?).filter(|score| setup.goal.met_by(score)))
 }
 
 struct MissesLeft(i64);
@@ -138,13 +138,13 @@ impl Observer for MissesLeft {
     }
 }
 
-struct Tally<'a, O> {
+struct Scorer<'a, O> {
     setup: &'a Setup,
     observer: &'a mut O,
     within: u64,
 }
 
-impl<O: Observer> Tally<'_, O> {
+impl<O: Observer> Scorer<'_, O> {
     fn count(&mut self, event: Event) {
         let within = match event {
             Event::FirstToken { .. } => return,

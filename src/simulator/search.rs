@@ -13,7 +13,7 @@ use super::autoscaler::{Autoscaler, Design};
 use super::demand::Demand;
 use super::gauge::Metric;
 use super::replay::{Score, replay};
-use super::workload::Workload;
+use super::traffic::Traffic;
 use super::{Setup, in_parallel, three_digits};
 use crate::core::StrategyKind;
 
@@ -35,7 +35,7 @@ pub struct Tuned {
 }
 
 pub struct Search<'a> {
-    pub workload: &'a Workload,
+    pub traffic: &'a Traffic,
     pub setup: &'a Setup,
     pub initial: u32,
     /// Whether a setting may gain a source on the queue.
@@ -156,7 +156,7 @@ impl Search<'_> {
     }
 
     fn score(&self, design: &Design) -> Result<Score> {
-        replay(self.workload, self.setup, &mut Autoscaler::new(design, self.initial), &mut ())
+        replay(self.traffic, self.setup, &mut Autoscaler::new(design, self.initial), &mut ())
     }
 }
 

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use anyhow::{Context, Result};
 
 use super::engine::Request;
-use super::workload::{Recorder, Workload, check_size};
+use super::traffic::{Recorder, Traffic, check_size};
 
 /// The mean tokens of a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,17 +62,11 @@ impl Shape {
         }
     }
 
-    pub fn generate(self, peak_rate: f64, seconds: f64, seed: u64) -> Result<Workload> {
+    pub fn generate(self, peak_rate: f64, seconds: f64, seed: u64) -> Result<Traffic> {
         self.generate_with(Lengths::default(), peak_rate, seconds, seed)
     }
 
-    pub fn generate_with(
-        self,
-        lengths: Lengths,
-        peak_rate: f64,
-        seconds: f64,
-        seed: u64,
-    ) -> Result<Workload> {
+    pub fn generate_with(self, lengths: Lengths, peak_rate: f64, seconds: f64, seed: u64) -> Result<Traffic> {
         check_size(peak_rate * seconds)?;
         let mut random = fastrand::Rng::with_seed(seed);
         let mut recorder = Recorder::new()?;

@@ -10,7 +10,7 @@ use super::demand::Demand;
 use super::manifest::{Candidate, Reader};
 use super::replay::{Score, replay};
 use super::search::{Search, standard_designs};
-use super::{Setup, Workload, percent};
+use super::{Setup, Traffic, percent};
 use crate::text::{count, number};
 
 pub struct Options {
@@ -19,7 +19,7 @@ pub struct Options {
     pub initial: Option<u32>,
 }
 
-pub struct Outcome {
+pub struct TunedManifest {
     pub manifest: Value,
     pub meets_objective: bool,
     /// How the result compares, a line each.
@@ -27,19 +27,19 @@ pub struct Outcome {
 }
 
 pub fn tune(
-    workload: &Workload,
+    traffic: &Traffic,
     setup: &Setup,
     reader: &Reader,
     given: &Candidate,
     options: Options,
     progress: &ProgressBar,
-) -> Result<Outcome> {
+) -> Result<TunedManifest> {
     ensure!(
         given.design.prefill.is_none(),
         "spec.prefill has no target to tune; replay it with `inferscale simulate`, or remove it to tune one pool"
     );
-    let demand = Demand::of(workload, setup)?;
-    let fixed = baseline::cheapest_fixed(workload, setup, &demand)?
+    let demand = Demand::of(traffic, setup)?;
+    let fixed = baseline::cheapest_fixed(traffic, setup, &demand)?
         .with_context(|| format!("nothing to tune. {}", baseline::why_unattainable(setup, &demand)))?;
     let initial = options.initial.unwrap_or(fixed);
 
@@ -55,17 +55,17 @@ pub fn tune(
     } else {
         vec![given.design.clone()]
     };
-    let search = Search { workload, setup, initial, add_queue: everything, progress: &|| progress.inc(1) };
+    let search = Search { traffic, setup, initial, add_queue: everything, progress: &|| progress.inc(1) };
     progress.set_length(search.steps(&designs));
     let found = search.run(&designs)?;
     ensure!(!found.is_empty(), "the load gives the engines no work; check the trace's token counts");
     let tuned = reader.rewrite(given, &found[0].design)?;
 
     let score = |candidate: &Candidate| {
-        replay(workload, setup, &mut Autoscaler::new(&candidate.design, initial), &mut ())
+        replay(traffic, setup, &mut Autoscaler::new(&candidate.design, initial), &mut ())
     };
     let (before, after) = (score(given)?, score(&tuned)?);
-    let steady = replay(workload, setup, &mut Schedule::fixed(fixed), &mut ())?;
+    let steady = replay(traffic, setup, &mut Schedule::fixed(fixed), &mut ())?;
     let line = |label: &str, score: &Score, what: String| {
         let hours = number(score.replica_hours * setup.gpus_per_replica);
         format!("{label:<7}{hours:>7} GPU-hours, {:>7} within: {what}", percent(score.attained))
@@ -92,5 +92,5 @@ pub fn tune(
         summary
             .push("The setting is fitted to this load; check it on another before relying on it.".to_owned());
     }
-    Ok(Outcome { manifest: tuned.document, meets_objective, summary })
+    Ok(TunedManifest { manifest: tuned.document, meets_objective, summary })
 }

@@ -5,21 +5,21 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Model;
-use super::member::{Member, Share};
+use super::member::{Member, ModelScore};
 use crate::core::{Budget, Claim, Ledger, allocate};
 use crate::simulator::autoscaler::Autoscaler;
 use crate::simulator::replay::Scaler;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Outcome {
+pub struct FleetScore {
     /// In the order of the models.
-    pub shares: Vec<Share>,
+    pub models: Vec<ModelScore>,
     /// The most that all held at once.
     pub peak_gpus: u64,
     pub seconds: f64,
 }
 
-pub fn replay(models: &[Model], budget: &Budget) -> Result<Outcome> {
+pub fn replay(models: &[Model], budget: &Budget) -> Result<FleetScore> {
     replay_until(models, budget, |_, _| false)?.context("the replay ended early")
 }
 
@@ -28,10 +28,10 @@ pub fn replay_until(
     models: &[Model],
     budget: &Budget,
     is_lost: impl Fn(usize, u64) -> bool,
-) -> Result<Option<Outcome>> {
+) -> Result<Option<FleetScore>> {
     let interval = models.first().context("there is no model to replay")?.setup.interval_seconds;
     let seconds = models.iter().map(|model| model.load.ends()).fold(0.0, f64::max);
-    let (mut members, mut ledger, mut peak_gpus) = (seated(models, budget), Ledger::default(), 0);
+    let (mut members, mut ledger, mut peak_gpus) = (initial_members(models, budget), Ledger::default(), 0);
     ledger.set_budget(budget);
     for round in 0..=(seconds / interval) as u64 {
         let now = round as f64 * interval;
@@ -47,19 +47,19 @@ pub fn replay_until(
             return Ok(None);
         }
     }
-    let shares = members.into_iter().map(|member| member.finish(seconds)).collect::<Result<_>>()?;
-    Ok(Some(Outcome { shares, peak_gpus, seconds }))
+    let scores = members.into_iter().map(|member| member.finish(seconds)).collect::<Result<_>>()?;
+    Ok(Some(FleetScore { models: scores, peak_gpus, seconds }))
 }
 
 /// The first replicas are shared out like any others, so that a replay does not open over the budget.
-fn seated<'a>(models: &'a [Model], budget: &Budget) -> Vec<Member<'a>> {
+fn initial_members<'a>(models: &'a [Model], budget: &Budget) -> Vec<Member<'a>> {
     let claim = |(id, model): (u64, &Model)| {
         let limits = &model.design.limits;
         Claim {
             id,
-            min: limits.min.max((!limits.may_reach_zero).into()).min(model.standing.min),
+            min: limits.min.max((!limits.may_reach_zero).into()).min(model.base_claim.min),
             wanted: Autoscaler::new(&model.design, model.initial).initial(),
-            ..model.standing
+            ..model.base_claim
         }
     };
     let claims: Vec<_> = (0..).zip(models).map(claim).collect();

@@ -11,10 +11,10 @@ use crate::simulator::autoscaler::Autoscaler;
 use crate::simulator::cluster::Cluster;
 use crate::simulator::engine::{Event, Request};
 use crate::simulator::replay::Scaler;
-use crate::simulator::workload::Requests;
+use crate::simulator::traffic::Requests;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Share {
+pub struct ModelScore {
     /// Starting and draining pods included.
     pub gpu_hours: f64,
     pub peak_gpus: u32,
@@ -32,7 +32,7 @@ pub struct Member<'a> {
     wanted: u32,
     /// When each pod that was removed will have answered its last request, and free its GPUs.
     draining: Vec<f64>,
-    tally: Tally,
+    counts: RequestCounts,
     peak_gpus: u32,
     held_back_seconds: f64,
 }
@@ -42,42 +42,42 @@ impl<'a> Member<'a> {
         let autoscaler = Autoscaler::new(&model.design, replicas);
         Self {
             model,
-            requests: model.load.workload.requests().peekable(),
+            requests: model.load.traffic.requests().peekable(),
             cluster: Cluster::new(&model.setup, replicas, autoscaler.latencies())
-                .with_front(autoscaler.has_front()),
+                .with_proxy(autoscaler.has_proxy()),
             autoscaler,
             wanted: replicas,
             draining: Vec::new(),
-            tally: Tally { goal: model.setup.goal, within: 0, missed: 0 },
+            counts: RequestCounts { goal: model.setup.goal, within: 0, missed: 0 },
             peak_gpus: 0,
             held_back_seconds: 0.0,
         }
     }
 
     pub fn missed(&self) -> u64 {
-        self.tally.missed
+        self.counts.missed
     }
 
     pub fn gpus_held(&self) -> u32 {
         (self.cluster.replicas() + self.draining.len() as u32)
-            .saturating_mul(self.model.standing.gpus_per_replica)
+            .saturating_mul(self.model.base_claim.gpus_per_replica)
     }
 
     /// Serves the load up to `now`, and runs a round.
     pub fn claim(&mut self, id: u64, now: f64) -> Result<Claim> {
         self.submit_before(now)?;
-        self.cluster.advance(now, &mut |event| self.tally.count(event));
+        self.cluster.advance(now, &mut |event| self.counts.count(event));
         self.draining.retain(|gone| *gone > now);
         self.wanted = self.autoscaler.decide(now, &self.cluster);
-        let (asked, standing) = (self.autoscaler.claim().unwrap_or_default(), self.model.standing);
+        let (asked, base_claim) = (self.autoscaler.claim().unwrap_or_default(), self.model.base_claim);
         Ok(Claim {
             id,
-            min: asked.min.min(standing.min),
+            min: asked.min.min(base_claim.min),
             wanted: self.wanted,
             current: self.cluster.replicas(),
             gpus_held: self.gpus_held(),
             is_firm: asked.is_firm,
-            ..standing
+            ..base_claim
         })
     }
 
@@ -89,19 +89,19 @@ impl<'a> Member<'a> {
         }
         let idlest_first = self.autoscaler.removes_idlest_first();
         if replicas > self.cluster.replicas() {
-            self.cluster.scale(now, replicas, idlest_first, &mut |event| self.tally.count(event));
+            self.cluster.scale(now, replicas, idlest_first, &mut |event| self.counts.count(event));
         }
         // One pod at a time, so that the last event of each tells when that pod is gone.
         for fewer in (replicas..self.cluster.replicas()).rev() {
-            let (mut gone, cut) = (now, self.cluster.toll().cut_streams);
+            let (mut gone, cut) = (now, self.cluster.impact().cut_streams);
             self.cluster.scale(now, fewer, idlest_first, &mut |event| {
                 if let Event::Finished { request, latency, .. } = event {
                     gone = gone.max(request.at + latency);
                 }
-                self.tally.count(event);
+                self.counts.count(event);
             });
             if let Some(seconds) =
-                self.model.setup.drain_seconds.filter(|_| self.cluster.toll().cut_streams > cut)
+                self.model.setup.drain_seconds.filter(|_| self.cluster.impact().cut_streams > cut)
             {
                 gone = now + seconds;
             }
@@ -110,13 +110,13 @@ impl<'a> Member<'a> {
         self.peak_gpus = self.peak_gpus.max(self.gpus_held());
     }
 
-    pub fn finish(mut self, end: f64) -> Result<Share> {
+    pub fn finish(mut self, end: f64) -> Result<ModelScore> {
         self.submit_before(f64::INFINITY)?;
-        let (pod_seconds, _) = self.cluster.finish(end, &mut |event| self.tally.count(event));
-        Ok(Share {
-            gpu_hours: pod_seconds / 3600.0 * f64::from(self.model.standing.gpus_per_replica),
+        let (pod_seconds, _) = self.cluster.finish(end, &mut |event| self.counts.count(event));
+        Ok(ModelScore {
+            gpu_hours: pod_seconds / 3600.0 * f64::from(self.model.base_claim.gpus_per_replica),
             peak_gpus: self.peak_gpus,
-            attained: self.tally.within as f64 / self.model.load.workload.len() as f64,
+            attained: self.counts.within as f64 / self.model.load.traffic.len() as f64,
             held_back_seconds: self.held_back_seconds,
         })
     }
@@ -126,19 +126,19 @@ impl<'a> Member<'a> {
         let is_due = |next: &Result<Request>| !next.as_ref().is_ok_and(|next| begins + next.at >= now);
         while let Some(request) = self.requests.next_if(is_due).transpose()? {
             let request = Request { at: begins + request.at, ..request };
-            self.cluster.submit(request, &mut |event| self.tally.count(event));
+            self.cluster.submit(request, &mut |event| self.counts.count(event));
         }
         Ok(())
     }
 }
 
-struct Tally {
+struct RequestCounts {
     goal: Goal,
     within: u64,
     missed: u64,
 }
 
-impl Tally {
+impl RequestCounts {
     fn count(&mut self, event: Event) {
         let within = match event {
             Event::FirstToken { .. } => return,

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::member::Share;
-use super::{Model, Roster, replay};
+use super::member::ModelScore;
+use super::{FleetSpec, Model, replay};
 use crate::simulator::report::aligned;
 use crate::simulator::{Setup, percent, seconds};
 use crate::text::{clip, count};
@@ -14,7 +14,7 @@ const COLUMNS: [&str; 8] =
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct FleetReport {
     /// Always true, for whoever finds the JSON without its command.
     simulated: bool,
     budget: String,
@@ -42,20 +42,20 @@ struct Row {
     setup: Setup,
 }
 
-impl Report {
-    pub fn new(roster: &Roster, models: &[Model]) -> Result<Self> {
-        let (budget, price) = (&roster.terms.budget, roster.terms.price_per_hour);
+impl FleetReport {
+    pub fn new(spec: &FleetSpec, models: &[Model]) -> Result<Self> {
+        let (budget, price) = (&spec.terms.budget, spec.terms.price_per_hour);
         let outcome = replay(models, budget)?;
-        let gpu_hours = outcome.shares.iter().map(|share| share.gpu_hours).sum();
-        let row = |(model, share): (&Model, &Share)| Row {
+        let gpu_hours = outcome.models.iter().map(|score| score.gpu_hours).sum();
+        let row = |(model, score): (&Model, &ModelScore)| Row {
             name: model.name.clone(),
-            priority: model.standing.priority,
-            requests: model.load.workload.len(),
-            gpu_hours: share.gpu_hours,
-            peak_gpus: share.peak_gpus,
-            within_objective: share.attained,
-            meets_objective: share.attained >= model.setup.goal.share,
-            held_back_seconds: share.held_back_seconds,
+            priority: model.base_claim.priority,
+            requests: model.load.traffic.len(),
+            gpu_hours: score.gpu_hours,
+            peak_gpus: score.peak_gpus,
+            within_objective: score.attained,
+            meets_objective: score.attained >= model.setup.goal.share,
+            held_back_seconds: score.held_back_seconds,
             setup: model.setup.clone(),
         };
         let overdrawn = (outcome.peak_gpus > budget.gpus.into()).then(|| {
@@ -65,13 +65,13 @@ impl Report {
         });
         Ok(Self {
             simulated: true,
-            budget: roster.name.clone(),
+            budget: spec.name.clone(),
             gpus: budget.gpus,
             seconds: outcome.seconds,
             peak_gpus: outcome.peak_gpus,
             gpu_hours,
             cost: price.map(|price| price * gpu_hours),
-            models: models.iter().zip(&outcome.shares).map(row).collect(),
+            models: models.iter().zip(&outcome.models).map(row).collect(),
             notes: overdrawn.into_iter().collect(),
         })
     }

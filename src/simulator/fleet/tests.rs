@@ -5,19 +5,19 @@ use crate::simulator::autoscaler::Autoscaler;
 use crate::simulator::engine::Request;
 use crate::simulator::{Lengths, Shape};
 
-fn model(priority: i32, workload: Workload) -> Model {
+fn model(priority: i32, traffic: Traffic) -> Model {
     let setup = Setup::default();
     Model {
         name: String::new(),
         design: Design::pursuing(setup.goal.objective(), 1, 20),
         setup,
-        load: Load { workload, begins: 0.0 },
+        load: ModelTraffic { traffic, begins: 0.0 },
         initial: 2,
-        standing: Claim { priority, gpus_per_replica: 2, min: u32::MAX, ..Claim::default() },
+        base_claim: Claim { priority, gpus_per_replica: 2, min: u32::MAX, ..Claim::default() },
     }
 }
 
-fn step() -> Workload {
+fn step() -> Traffic {
     Shape::Step.generate_with(Lengths::default(), 15.0, 1800.0, 1).unwrap()
 }
 
@@ -30,8 +30,8 @@ fn under_an_ample_budget_a_model_fares_as_it_does_alone() {
     let models = [model(0, step())];
     let Model { design, setup, load, .. } = &models[0];
     let mut autoscaler = Autoscaler::new(design, 2);
-    let alone = crate::simulator::replay::replay(&load.workload, setup, &mut autoscaler, &mut ()).unwrap();
-    let share = replay(&models, &pool(1000)).unwrap().shares[0];
+    let alone = crate::simulator::replay::replay(&load.traffic, setup, &mut autoscaler, &mut ()).unwrap();
+    let share = replay(&models, &pool(1000)).unwrap().models[0];
     assert_eq!((share.attained, share.held_back_seconds), (alone.attained, 0.0));
     assert!((share.gpu_hours - 2.0 * alone.replica_hours).abs() < 1e-9);
 }
@@ -39,14 +39,14 @@ fn under_an_ample_budget_a_model_fares_as_it_does_alone() {
 #[test]
 fn a_short_pool_is_never_overdrawn_and_the_lower_priority_goes_without() {
     let outcome = replay(&[model(0, step()), model(1, step())], &pool(10)).unwrap();
-    let [low, high] = outcome.shares[..] else { panic!() };
+    let [low, high] = outcome.models[..] else { panic!() };
     assert_eq!(outcome.peak_gpus, 10);
     assert!(high.attained > low.attained && high.gpu_hours > low.gpu_hours, "{outcome:?}");
 }
 
 #[test]
 fn a_removed_pod_holds_its_gpus_until_its_last_reply_ends() {
-    let model = model(0, Workload::of([Request { at: 0.0, prompt: 10, output: 1000 }; 2]));
+    let model = model(0, Traffic::of([Request { at: 0.0, prompt: 10, output: 1000 }; 2]));
     let mut member = Member::new(&model, 2);
     member.claim(0, 2.0).unwrap();
     member.obey(1, 2.0, 2.0);
@@ -55,7 +55,7 @@ fn a_removed_pod_holds_its_gpus_until_its_last_reply_ends() {
 
 #[test]
 fn a_curve_that_opens_with_silence_keeps_its_place_on_the_clock() {
-    let load = Load::of_curve(Workload::of([Request { at: 900.0, prompt: 10, output: 10 }]), 100.0);
+    let load = ModelTraffic::of_curve(Traffic::of([Request { at: 900.0, prompt: 10, output: 10 }]), 100.0);
     let outcome = replay(&[Model { load, ..model(0, step()) }], &pool(4)).unwrap();
-    assert_eq!((outcome.seconds, outcome.shares[0].attained), (801.0, 1.0));
+    assert_eq!((outcome.seconds, outcome.models[0].attained), (801.0, 1.0));
 }

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{Observer, Scaler, Score, Tally};
+use super::{Observer, Scaler, Score, Scorer};
 use crate::core::Phase;
 use crate::simulator::autoscaler::{Autoscaler, Design};
 use crate::simulator::cluster::Cluster;
 use crate::simulator::engine::{Event, Request};
-use crate::simulator::{Setup, Workload};
+use crate::simulator::{Setup, Traffic};
 
 /// Whatever sets the replicas of both pools. Prefill comes first in every pair.
 pub trait Scalers {
@@ -47,7 +47,7 @@ impl Scalers for Coupled<'_> {
 
 /// The score of both pools together, and each one's replica-hours.
 pub fn replay(
-    workload: &Workload,
+    traffic: &Traffic,
     setup: &Setup,
     scalers: &mut impl Scalers,
     observer: &mut impl Observer,
@@ -57,13 +57,13 @@ pub fn replay(
             .map(|(pool, scaler)| Cluster::of(pool, setup, scaler.initial(), scaler.latencies()));
     let idlest_first = scalers.each().each_ref().map(Scaler::removes_idlest_first);
     let mut handover = Handover {
-        tally: Tally { setup, observer, within: 0 },
+        scorer: Scorer { setup, observer, within: 0 },
         read: Vec::new(),
         decoding: BTreeMap::new(),
         latest: 0.0,
     };
     let (mut rounds, mut scale_events) = (0.0, 0);
-    'load: for request in workload.requests() {
+    'load: for request in traffic.requests() {
         let request = request?;
         while rounds * setup.interval_seconds <= request.at {
             let now = rounds * setup.interval_seconds;
@@ -76,27 +76,27 @@ pub fn replay(
             scale_events += u32::from(replicas[1] != decode.replicas());
             prefill.scale(now, replicas[0], idlest_first[0], &mut |event| handover.prefilled(event));
             decode.scale(now, replicas[1], idlest_first[1], &mut |event| handover.decoded(event));
-            handover.tally.observer.round_of_pools(now, replicas);
-            if handover.tally.observer.has_seen_enough() {
+            handover.scorer.observer.round_of_pools(now, replicas);
+            if handover.scorer.observer.has_seen_enough() {
                 break 'load;
             }
         }
         prefill.submit(request, &mut |event| handover.prefilled(event));
     }
-    let (prefill_seconds, toll) = prefill.finish(workload.seconds(), &mut |event| handover.prefilled(event));
-    handover.tally.observer.toll(toll);
+    let (prefill_seconds, impact) = prefill.finish(traffic.seconds(), &mut |event| handover.prefilled(event));
+    handover.scorer.observer.impact(impact);
     handover.pass_on(f64::INFINITY, &mut decode);
-    let (decode_seconds, toll) = decode.finish(workload.seconds(), &mut |event| handover.decoded(event));
-    handover.tally.observer.toll(toll);
+    let (decode_seconds, impact) = decode.finish(traffic.seconds(), &mut |event| handover.decoded(event));
+    handover.scorer.observer.impact(impact);
     let (prefill_hours, decode_hours) = (prefill_seconds / 3600.0, decode_seconds / 3600.0);
-    let attained = handover.tally.within as f64 / workload.len() as f64;
+    let attained = handover.scorer.within as f64 / traffic.len() as f64;
     let score = Score { replica_hours: prefill_hours + decode_hours, attained, scale_events };
     Ok((score, [prefill_hours, decode_hours]))
 }
 
 /// Joins the two halves of each request into what its client saw.
 struct Handover<'a, O> {
-    tally: Tally<'a, O>,
+    scorer: Scorer<'a, O>,
     /// With the time of the first token. Pods run one at a time, and a draining one runs ahead, so
     /// these come in no order.
     read: Vec<(f64, Request)>,
@@ -111,7 +111,7 @@ impl<O: Observer> Handover<'_, O> {
             Event::Finished { request, ttft, .. } if request.output > 1 => {
                 self.read.push((request.at + ttft, request));
             }
-            _ => self.tally.count(event),
+            _ => self.scorer.count(event),
         }
     }
 
@@ -129,7 +129,7 @@ impl<O: Observer> Handover<'_, O> {
         let (Event::Finished { request, .. } | Event::GaveUp { request, .. }) = event else { return };
         let at = self.decoding.remove(&request.at.to_bits()).unwrap_or(request.at);
         let (ttft, request) = (request.at - at, Request { at, ..request });
-        self.tally.count(match event {
+        self.scorer.count(match event {
             Event::Finished { latency, .. } => Event::Finished { request, ttft, latency: ttft + latency },
             _ => Event::GaveUp { request, waited: Some(ttft) },
         });

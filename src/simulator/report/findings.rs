@@ -1,6 +1,6 @@
 //! What the figures of a report mean, in sentences.
 
-use super::{Kind, Row};
+use super::{Row, RowKind};
 use crate::simulator::baseline::why_unattainable;
 use crate::simulator::demand::Demand;
 use crate::simulator::manifest::Candidate;
@@ -25,13 +25,13 @@ pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]
     }
     notes.extend(rows.iter().filter_map(two_pools));
     let baseline = |kind| rows.iter().find(|row| row.kind == kind);
-    let (Some(fixed), Some(foresight)) = (baseline(Kind::Fixed), baseline(Kind::Foresight)) else {
+    let (Some(fixed), Some(foresight)) = (baseline(RowKind::Fixed), baseline(RowKind::Foresight)) else {
         notes.push(why_unattainable(setup, demand));
         return notes;
     };
     let saving = |row: &Row| 1.0 - row.gpu_hours / fixed.gpu_hours;
 
-    let meeting = rows.iter().filter(|row| row.kind == Kind::Autoscaler && row.meets_objective);
+    let meeting = rows.iter().filter(|row| row.kind == RowKind::Autoscaler && row.meets_objective);
     let fleet = count(fixed.peak_replicas, "replica");
     notes.push(match meeting.min_by(|a, b| a.gpu_hours.total_cmp(&b.gpu_hours)) {
         None => format!("No autoscaler here meets the objective; a fixed fleet of {fleet} does."),
@@ -74,28 +74,30 @@ pub fn of(setup: &Setup, demand: &Demand, candidates: &[Candidate], rows: &[Row]
 }
 
 /// What each autoscaler's cold starts and scale-downs did to requests.
-pub fn tolls(setup: &Setup, rows: &[Row]) -> Vec<String> {
+pub fn impacts(setup: &Setup, rows: &[Row]) -> Vec<String> {
     let mut notes = Vec::new();
-    for Row { name, toll, cold_start_share, .. } in rows.iter().filter(|row| row.kind == Kind::Autoscaler) {
-        if toll.cold_start_requests > 0 {
+    for Row { name, impact, cold_start_share, .. } in
+        rows.iter().filter(|row| row.kind == RowKind::Autoscaler)
+    {
+        if impact.cold_start_requests > 0 {
             notes.push(format!(
                 "Under {name} {} ({}) waited for a cold start, the longest for {}.",
-                count(toll.cold_start_requests, "request"),
+                count(impact.cold_start_requests, "request"),
                 percent(*cold_start_share),
-                seconds(toll.longest_cold_start_seconds.round())
+                seconds(impact.longest_cold_start_seconds.round())
             ));
         }
-        if toll.streams_on_removed_pods > 0 {
+        if impact.streams_on_removed_pods > 0 {
             let outcome = match setup.drain_seconds {
                 Some(drain) => {
-                    format!("a drain of {} cut {}, counted as missed", seconds(drain), toll.cut_streams)
+                    format!("a drain of {} cut {}, counted as missed", seconds(drain), impact.cut_streams)
                 }
                 None => format!(
                     "vLLM's default drain of 0s would cut them, and the longest needed {}",
-                    seconds(toll.longest_drain_seconds.ceil())
+                    seconds(impact.longest_drain_seconds.ceil())
                 ),
             };
-            let streams = count(toll.streams_on_removed_pods, "stream");
+            let streams = count(impact.streams_on_removed_pods, "stream");
             notes.push(format!("Under {name} removed pods had {streams} running; {outcome}."));
         }
     }

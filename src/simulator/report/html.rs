@@ -2,14 +2,14 @@
 
 use super::plot::{Line, Plot};
 use super::table::COLUMNS;
-use super::{Kind, Moment, Report, Row};
+use super::{Comparison, Moment, Row, RowKind};
 use crate::text::number;
 
 const STYLE: &str = include_str!("page.css");
 /// How many colours the style sheet has for autoscalers.
 const COLOURS: usize = 6;
 
-impl Report {
+impl Comparison {
     pub fn to_html(&self) -> String {
         let title = escape(&format!("Simulated autoscaling: {}", self.load.name));
         let conditions: String = self
@@ -92,9 +92,9 @@ draining pods. Written by <code>inferscale simulate</code>.</footer>
 
 fn class(index: usize, row: &Row) -> String {
     match row.kind {
-        Kind::Autoscaler => format!("row{index} colour{}", index % COLOURS),
-        Kind::Fixed => format!("row{index} fixed"),
-        Kind::Foresight => format!("row{index} foresight"),
+        RowKind::Autoscaler => format!("row{index} colour{}", index % COLOURS),
+        RowKind::Fixed => format!("row{index} fixed"),
+        RowKind::Foresight => format!("row{index} foresight"),
     }
 }
 

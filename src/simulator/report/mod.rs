@@ -11,15 +11,15 @@ use serde::Serialize;
 
 use self::recording::Recording;
 pub use self::recording::{Moment, Quantiles};
-pub(super) use self::table::aligned;
+pub use self::table::aligned;
 use super::autoscaler::{Autoscaler, Design};
 use super::baseline::{self, Schedule};
 use super::demand::Demand;
+use super::impact::RequestImpact;
 use super::manifest::Candidate;
 use super::replay::pools::{self, Coupled};
 use super::replay::{Scaler, Score, replay};
-use super::toll::Toll;
-use super::{Setup, Workload, in_parallel};
+use super::{Setup, Traffic, in_parallel};
 use crate::api::status::SloStatus;
 use crate::text::count;
 
@@ -28,10 +28,10 @@ const MOMENTS: usize = 240;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct Comparison {
     /// Always true, for whoever finds the JSON without its command.
     simulated: bool,
-    load: Load,
+    load: TrafficSummary,
     setup: Setup,
     initial_replicas: u32,
     pub rows: Vec<Row>,
@@ -40,7 +40,7 @@ pub struct Report {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Load {
+struct TrafficSummary {
     name: String,
     requests: u64,
     seconds: f64,
@@ -55,7 +55,7 @@ struct Load {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum RowKind {
     Autoscaler,
     Fixed,
     Foresight,
@@ -65,7 +65,7 @@ pub enum Kind {
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub name: String,
-    pub kind: Kind,
+    pub kind: RowKind,
     pub description: String,
     pub gpu_hours: f64,
     pub mean_replicas: f64,
@@ -75,7 +75,7 @@ pub struct Row {
     /// Requests that timed out in a queue, were longer than the cache, or were cut.
     pub failed_requests: u64,
     #[serde(flatten)]
-    pub toll: Toll,
+    pub impact: RequestImpact,
     /// The share of requests that waited for a cold start.
     pub cold_start_share: f64,
     pub scale_events: u32,
@@ -99,21 +99,21 @@ enum Job<'a> {
     Autoscaler(&'a Candidate),
 }
 
-impl Report {
+impl Comparison {
     /// Autoscalers start from `initial` replicas, or else from the cheapest fixed fleet.
     pub fn new(
         name: &str,
-        workload: &Workload,
+        traffic: &Traffic,
         setup: &Setup,
         candidates: &[Candidate],
         initial: Option<u32>,
     ) -> Result<Self> {
-        let demand = Demand::of(workload, setup)?;
-        let fixed = baseline::cheapest_fixed(workload, setup, &demand)?;
+        let demand = Demand::of(traffic, setup)?;
+        let fixed = baseline::cheapest_fixed(traffic, setup, &demand)?;
         let initial = initial.or(fixed).unwrap_or((demand.mean_replicas.ceil() as u32).max(1));
         let slots_a_step = demand.requests.len().div_ceil(MOMENTS);
         let step_seconds = slots_a_step as f64 * demand.slot_seconds;
-        let run = Run { workload, setup, step_seconds };
+        let run = Run { traffic, setup, step_seconds };
 
         let baselines = fixed.into_iter().flat_map(|fixed| [Job::Fixed(fixed), Job::Foresight(fixed)]);
         // The last takes longest, so it goes first.
@@ -124,19 +124,19 @@ impl Report {
             }
             Job::Autoscaler(Candidate { name, design, .. }) => {
                 let mut autoscaler = Autoscaler::new(design, initial);
-                let row = run.row(name, Kind::Autoscaler, design.to_string(), &mut autoscaler)?;
+                let row = run.row(name, RowKind::Autoscaler, design.to_string(), &mut autoscaler)?;
                 Ok(Row { plan: autoscaler.plan(), oscillation: autoscaler.oscillation, ..row })
             }
             Job::Fixed(replicas) => {
                 let description =
                     format!("{}, the fewest that meet the objective", count(replicas, "replica"));
-                run.row("fixed fleet", Kind::Fixed, description, &mut Schedule::fixed(replicas))
+                run.row("fixed fleet", RowKind::Fixed, description, &mut Schedule::fixed(replicas))
             }
             Job::Foresight(replicas) => {
-                let mut schedule = baseline::foresight(workload, setup, &demand, replicas)?;
+                let mut schedule = baseline::foresight(traffic, setup, &demand, replicas)?;
                 let description =
                     "the cheapest schedule found with the whole load known in advance".to_owned();
-                run.row("perfect foresight", Kind::Foresight, description, &mut schedule)
+                run.row("perfect foresight", RowKind::Foresight, description, &mut schedule)
             }
         })?;
 
@@ -146,10 +146,10 @@ impl Report {
         let rate = |slots: &[u32]| {
             slots.iter().copied().map(f64::from).sum::<f64>() / (slots.len() as f64 * demand.slot_seconds)
         };
-        let load = Load {
+        let load = TrafficSummary {
             name: name.to_owned(),
-            requests: workload.len(),
-            seconds: workload.seconds(),
+            requests: traffic.len(),
+            seconds: traffic.seconds(),
             mean_prompt_tokens: demand.mean_prompt,
             mean_output_tokens: demand.mean_output,
             mean_busy_replicas: demand.mean_replicas,
@@ -157,7 +157,7 @@ impl Report {
             requests_per_second: demand.requests.chunks(slots_a_step).map(rate).collect(),
         };
         let mut notes = findings::of(setup, &demand, candidates, &rows);
-        notes.extend(findings::tolls(setup, &rows));
+        notes.extend(findings::impacts(setup, &rows));
         Ok(Self { simulated: true, load, setup: setup.clone(), initial_replicas: initial, rows, notes })
     }
 }
@@ -165,7 +165,8 @@ impl Report {
 /// The planner's search is coarse, and on a flat load an autoscaler can undercut it. Foresight could
 /// have given that autoscaler's orders, so they become its schedule. Two pools are another fleet, which it does not bound.
 pub fn keep_the_bound(rows: &mut [Row]) {
-    let Some((bound, others)) = rows.split_last_mut().filter(|(last, _)| last.kind == Kind::Foresight) else {
+    let Some((bound, others)) = rows.split_last_mut().filter(|(last, _)| last.kind == RowKind::Foresight)
+    else {
         return;
     };
     for row in others.iter().filter(|row| row.meets_objective && row.prefill_gpu_hours.is_none()) {
@@ -184,37 +185,36 @@ pub fn keep_the_bound(rows: &mut [Row]) {
 }
 
 struct Run<'a> {
-    workload: &'a Workload,
+    traffic: &'a Traffic,
     setup: &'a Setup,
     step_seconds: f64,
 }
 
 impl Run<'_> {
-    fn row(&self, name: &str, kind: Kind, description: String, scaler: &mut impl Scaler) -> Result<Row> {
-        let mut recording = Recording::new(self.workload.seconds(), self.step_seconds)?;
-        let score = replay(self.workload, self.setup, scaler, &mut recording)?;
+    fn row(&self, name: &str, kind: RowKind, description: String, scaler: &mut impl Scaler) -> Result<Row> {
+        let mut recording = Recording::new(self.traffic.seconds(), self.step_seconds)?;
+        let score = replay(self.traffic, self.setup, scaler, &mut recording)?;
         Ok(self.scored(name, kind, description, score, &recording))
     }
 
     fn row_of_pools(&self, name: &str, designs: [&Design; 2], initial: u32) -> Result<Row> {
-        let mut recording = Recording::new(self.workload.seconds(), self.step_seconds)?;
+        let mut recording = Recording::new(self.traffic.seconds(), self.step_seconds)?;
         let mut both = Coupled::new(designs, [initial; 2]);
-        let (score, [prefill_hours, _]) =
-            pools::replay(self.workload, self.setup, &mut both, &mut recording)?;
+        let (score, [prefill_hours, _]) = pools::replay(self.traffic, self.setup, &mut both, &mut recording)?;
         let Coupled([prefill, decode]) = both;
         let description = format!("{}, on a prefill and a decode pool", designs[1]);
         Ok(Row {
             prefill_gpu_hours: Some(prefill_hours * self.setup.gpus_per_replica),
             plan: decode.plan(),
             oscillation: decode.oscillation.or(prefill.oscillation),
-            ..self.scored(name, Kind::Autoscaler, description, score, &recording)
+            ..self.scored(name, RowKind::Autoscaler, description, score, &recording)
         })
     }
 
     fn scored(
         &self,
         name: &str,
-        kind: Kind,
+        kind: RowKind,
         description: String,
         score: Score,
         recording: &Recording,
@@ -224,13 +224,13 @@ impl Run<'_> {
             kind,
             description,
             gpu_hours: score.replica_hours * self.setup.gpus_per_replica,
-            mean_replicas: score.replica_hours * 3600.0 / self.workload.seconds(),
+            mean_replicas: score.replica_hours * 3600.0 / self.traffic.seconds(),
             peak_replicas: recording.peak_replicas,
             within_objective: score.attained,
             meets_objective: self.setup.goal.met_by(&score),
             failed_requests: recording.failed,
-            toll: recording.toll,
-            cold_start_share: recording.toll.cold_start_requests as f64 / self.workload.len() as f64,
+            impact: recording.impact,
+            cold_start_share: recording.impact.cold_start_requests as f64 / self.traffic.len() as f64,
             scale_events: score.scale_events,
             ttft_seconds: Quantiles::of(&recording.ttft),
             tpot_seconds: Quantiles::of(&recording.tpot),

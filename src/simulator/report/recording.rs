@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::simulator::cluster::Cluster;
 use crate::simulator::engine::Event;
+use crate::simulator::impact::RequestImpact;
 use crate::simulator::replay::Observer;
-use crate::simulator::toll::Toll;
 
 /// Latencies are counted in microseconds.
 const UNITS: f64 = 1e6;
@@ -55,7 +55,7 @@ pub(super) struct Recording {
     pub ttft: Histogram<u32>,
     pub tpot: Histogram<u32>,
     pub failed: u64,
-    pub toll: Toll,
+    pub impact: RequestImpact,
     pub peak_replicas: u32,
 }
 
@@ -68,7 +68,7 @@ impl Recording {
             ttft: Histogram::new(3)?,
             tpot: Histogram::new(3)?,
             failed: 0,
-            toll: Toll::default(),
+            impact: RequestImpact::default(),
             peak_replicas: 0,
         })
     }
@@ -123,8 +123,8 @@ impl Observer for Recording {
         }
     }
 
-    fn toll(&mut self, toll: Toll) {
-        self.toll.add(toll);
+    fn impact(&mut self, impact: RequestImpact) {
+        self.impact.add(impact);
     }
 
     fn round(&mut self, now: f64, cluster: &Cluster) {

@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::{Quantiles, Report, Row};
+use super::{Comparison, Quantiles, Row};
 use crate::simulator::{percent, seconds};
 use crate::text::{clip, count, number};
 
@@ -17,7 +17,7 @@ pub(super) const COLUMNS: [&str; 8] = [
     "Scale events",
 ];
 
-impl Report {
+impl Comparison {
     /// What was simulated, as labelled lines.
     pub(super) fn conditions(&self) -> [(&'static str, String); 4] {
         let (load, setup, engine) = (&self.load, &self.setup, &self.setup.engine);

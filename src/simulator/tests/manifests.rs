@@ -38,8 +38,8 @@ spec:
     ))
 }
 
-fn score(candidate: &Candidate, workload: &Workload, initial: u32) -> Score {
-    replay(workload, &Setup::default(), &mut Autoscaler::new(&candidate.design, initial), &mut ()).unwrap()
+fn score(candidate: &Candidate, traffic: &Traffic, initial: u32) -> Score {
+    replay(traffic, &Setup::default(), &mut Autoscaler::new(&candidate.design, initial), &mut ()).unwrap()
 }
 
 #[test]
@@ -66,37 +66,37 @@ fn a_steady_load_settles_at_its_total_over_the_target() {
         ("prompt_tokens_total", "4114"),
         ("generation_tokens_total", "857"),
     ] {
-        let workload = chat(12.0, 900.0);
-        let score = score(&candidate(metric, target, "").unwrap(), &workload, 4);
-        assert_near(score.replica_hours * 3600.0 / workload.seconds(), 4.0, 0.02);
+        let traffic = chat(12.0, 900.0);
+        let score = score(&candidate(metric, target, "").unwrap(), &traffic, 4);
+        assert_near(score.replica_hours * 3600.0 / traffic.seconds(), 4.0, 0.02);
     }
 }
 
 #[test]
 fn a_latency_source_grows_an_overloaded_fleet() {
-    let workload = chat(12.0, 300.0);
-    let score = score(&candidate("time_to_first_token_seconds", "1", "").unwrap(), &workload, 1);
-    assert!(score.replica_hours * 3600.0 / workload.seconds() > 3.0, "{score:?}");
+    let traffic = chat(12.0, 300.0);
+    let score = score(&candidate("time_to_first_token_seconds", "1", "").unwrap(), &traffic, 1);
+    assert!(score.replica_hours * 3600.0 / traffic.seconds() > 3.0, "{score:?}");
 }
 
 #[test]
 fn schedules_follow_the_clock_from_the_given_start() {
     let schedule = "schedules: [{name: day, startTime: '09:00', endTime: '17:00', minReplicas: 5}]";
-    let workload = Workload::of([0.0, 600.0].map(|at| Request { at, prompt: 10, output: 1 }));
-    let score = score(&candidate("num_requests_running", "10", schedule).unwrap(), &workload, 1);
+    let traffic = Traffic::of([0.0, 600.0].map(|at| Request { at, prompt: 10, output: 1 }));
+    let score = score(&candidate("num_requests_running", "10", schedule).unwrap(), &traffic, 1);
     assert_near(score.replica_hours * 3600.0, 300.0 + 5.0 * 300.0, 1e-9);
 }
 
 #[test]
 fn a_tuned_manifest_meets_the_objective_for_less_and_keeps_the_users_fields() {
-    let workload = Shape::Daily.generate(8.0, 900.0, 1).unwrap();
+    let traffic = Shape::Daily.generate(8.0, 900.0, 1).unwrap();
     let given = candidate("vllm:num_requests_running", "3", "removeIdlestFirst: true").unwrap();
     let options = Options { everything: false, initial: Some(2) };
     let outcome =
-        tune(&workload, &Setup::default(), &reader(), &given, options, &ProgressBar::hidden()).unwrap();
+        tune(&traffic, &Setup::default(), &reader(), &given, options, &ProgressBar::hidden()).unwrap();
 
     let (before, after) =
-        (score(&given, &workload, 2), score(&read(&outcome.manifest.to_string()).unwrap(), &workload, 2));
+        (score(&given, &traffic, 2), score(&read(&outcome.manifest.to_string()).unwrap(), &traffic, 2));
     assert!(outcome.meets_objective && after.attained >= 0.99, "{after:?}");
     assert!(after.replica_hours < 0.7 * before.replica_hours, "{after:?} against {before:?}");
     let spec = &outcome.manifest["spec"];

@@ -12,9 +12,9 @@ use super::shape::exponential;
 use super::*;
 
 /// Poisson arrivals at `rate`, with the prompt and output lengths that `lengths` draws.
-fn poisson(rate: f64, count: usize, mut lengths: impl FnMut(&mut fastrand::Rng) -> (u32, u32)) -> Workload {
+fn poisson(rate: f64, count: usize, mut lengths: impl FnMut(&mut fastrand::Rng) -> (u32, u32)) -> Traffic {
     let (mut random, mut at) = (fastrand::Rng::with_seed(3), 0.0);
-    Workload::of((0..count).map(|_| {
+    Traffic::of((0..count).map(|_| {
         at += exponential(&mut random) / rate;
         let (prompt, output) = lengths(&mut random);
         Request { at, prompt, output }
@@ -27,7 +27,7 @@ fn around(mean: f64, random: &mut fastrand::Rng) -> u32 {
 }
 
 /// Chat-sized requests for `seconds`. One default replica serves about 5.7 of them a second.
-fn chat(rate: f64, seconds: f64) -> Workload {
+fn chat(rate: f64, seconds: f64) -> Traffic {
     poisson(rate, (rate * seconds) as usize, |random| (around(600.0, random) + 600, around(250.0, random)))
 }
 

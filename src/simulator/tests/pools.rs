@@ -4,7 +4,7 @@ use super::super::autoscaler::Design;
 use super::super::manifest::{Candidate, Reader};
 use super::super::replay::Observer;
 use super::super::replay::pools::{Coupled, replay};
-use super::super::report::Report;
+use super::super::report::Comparison;
 use super::*;
 use crate::core::Phase;
 use crate::simulator::engine::Event;
@@ -32,12 +32,12 @@ fn setup() -> Setup {
     Setup { goal: Goal { ttft_seconds: 2.0, tpot_seconds: Some(0.05), share: 0.99 }, ..Setup::default() }
 }
 
-fn run(workload: &Workload, setup: &Setup, initial: [u32; 2], max: [u32; 2]) -> Seen {
+fn run(traffic: &Traffic, setup: &Setup, initial: [u32; 2], max: [u32; 2]) -> Seen {
     let designs = [(Phase::Prefill, max[0]), (Phase::Decode, max[1])]
         .map(|(pool, max)| Design::pursuing(setup.goal.objective().of(pool), 1, max));
     let mut seen = Seen::default();
-    replay(workload, setup, &mut Coupled::new(designs.each_ref(), initial), &mut seen).unwrap();
-    assert_eq!(seen.finished.len() as u64, workload.len());
+    replay(traffic, setup, &mut Coupled::new(designs.each_ref(), initial), &mut seen).unwrap();
+    assert_eq!(seen.finished.len() as u64, traffic.len());
     seen
 }
 
@@ -53,7 +53,7 @@ fn sample() -> (Reader, Candidate) {
 fn a_wait_for_decode_delays_the_tokens_after_the_first() {
     let request = Request { at: 0.0, prompt: 2048, output: 101 };
     let engine = Engine { max_batch: 1, ..Engine::default() };
-    let seen = run(&Workload::of([request; 2]), &Setup { engine, ..setup() }, [2, 1], [2, 1]);
+    let seen = run(&Traffic::of([request; 2]), &Setup { engine, ..setup() }, [2, 1], [2, 1]);
     let alone = 100.0 * engine.idle_tpot(&request).unwrap();
     for ((ttft, rest), turns) in seen.finished.into_iter().zip([1.0, 2.0]) {
         assert_near(ttft, engine.idle_ttft(2048), 0.01);
@@ -64,8 +64,8 @@ fn a_wait_for_decode_delays_the_tokens_after_the_first() {
 #[test]
 fn longer_prompts_grow_mainly_prefill_and_longer_outputs_only_decode() {
     let settled = |prompt, output| {
-        let workload = poisson(15.0, 22_500, |random| (around(prompt, random), around(output, random)));
-        *run(&workload, &setup(), [3, 2], [100, 100]).replicas.last().unwrap()
+        let traffic = poisson(15.0, 22_500, |random| (around(prompt, random), around(output, random)));
+        *run(&traffic, &setup(), [3, 2], [100, 100]).replicas.last().unwrap()
     };
     let all @ [usual, prompts, outputs] =
         [settled(1000.0, 250.0), settled(3000.0, 250.0), settled(1000.0, 750.0)];
@@ -80,9 +80,9 @@ fn longer_prompts_grow_mainly_prefill_and_longer_outputs_only_decode() {
 fn a_starved_prefill_pool_does_not_let_decode_shrink() {
     // The replies get short after 400 s, and the prompts are work for one and a half replicas throughout.
     let mut outputs = std::iter::repeat_n(1000, 4800);
-    let workload = poisson(12.0, 18_000, |_| (1200, outputs.next().unwrap_or(50)));
+    let traffic = poisson(12.0, 18_000, |_| (1200, outputs.next().unwrap_or(50)));
     let shrinks = |prefill| {
-        let seen = run(&workload, &setup(), [prefill, 5], [prefill, 100]);
+        let seen = run(&traffic, &setup(), [prefill, 5], [prefill, 100]);
         seen.replicas.windows(2).any(|rounds| rounds[1][1] < rounds[0][1])
     };
     assert_eq!([shrinks(1), shrinks(4)], [false, true]);
@@ -90,7 +90,7 @@ fn a_starved_prefill_pool_does_not_let_decode_shrink() {
 
 #[test]
 fn a_report_counts_both_pools_and_says_that_its_baselines_are_unified() {
-    let report = Report::new("load", &chat(6.0, 120.0), &setup(), &[sample().1], Some(2)).unwrap();
+    let report = Comparison::new("load", &chat(6.0, 120.0), &setup(), &[sample().1], Some(2)).unwrap();
     assert_near(report.rows[0].gpu_hours, 2.0 * report.rows[0].prefill_gpu_hours.unwrap(), 0.01);
     assert!(report.notes[0].contains("unified replicas"), "{:?}", report.notes);
 }

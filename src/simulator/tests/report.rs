@@ -1,15 +1,15 @@
 //! What a report says.
 
 use super::super::manifest::Candidate;
-use super::super::report::{Report, keep_the_bound};
+use super::super::report::{Comparison, keep_the_bound};
 use super::manifests::candidate;
 use super::*;
 
-fn report(name: &str, workload: &Workload, setup: &Setup) -> Report {
-    Report::new(name, workload, setup, &Candidate::examples(setup), None).unwrap()
+fn report(name: &str, traffic: &Traffic, setup: &Setup) -> Comparison {
+    Comparison::new(name, traffic, setup, &Candidate::examples(setup), None).unwrap()
 }
 
-fn says(report: &Report, words: &str) -> bool {
+fn says(report: &Comparison, words: &str) -> bool {
     report.notes.iter().any(|note| note.contains(words))
 }
 
@@ -42,9 +42,9 @@ fn no_autoscaler_that_meets_the_objective_undercuts_perfect_foresight() {
 
 #[test]
 fn a_burst_from_nowhere_is_said_to_be_unforeseeable() {
-    let workload = Shape::Burst.generate(30.0, 600.0, 1).unwrap();
+    let traffic = Shape::Burst.generate(30.0, 600.0, 1).unwrap();
     let candidates = [candidate("num_requests_running", "40", "").unwrap()];
-    let report = Report::new("load", &workload, &Setup::default(), &candidates, None).unwrap();
+    let report = Comparison::new("load", &traffic, &Setup::default(), &candidates, None).unwrap();
     assert!(says(&report, "At 5m") && says(&report, "No autoscaler here meets"), "{:?}", report.notes);
 }
 
@@ -59,8 +59,8 @@ fn an_objective_that_no_fleet_could_meet_is_reported_in_place_of_the_baselines()
 
 #[test]
 fn the_page_keeps_a_users_text_as_text_and_plots_even_one_request() {
-    let workload = Workload::of([Request { at: 0.0, prompt: 0, output: 0 }]);
-    let page = report("</title><script>alert(\"x\")</script>", &workload, &Setup::default()).to_html();
+    let traffic = Traffic::of([Request { at: 0.0, prompt: 0, output: 0 }]);
+    let page = report("</title><script>alert(\"x\")</script>", &traffic, &Setup::default()).to_html();
     assert!(page.contains("&lt;script&gt;alert(&quot;x&quot;)") && !page.contains("<script"));
     assert_eq!(page.matches("<svg").count(), 3);
     assert!(

@@ -17,7 +17,7 @@ fn the_samples_hold_steady_where_a_short_cooldown_on_a_queue_does_not() {
         rate,
         burstiness: 1.0,
     };
-    let workload = Curve((0..).zip(rates).map(piece).collect()).generate(1.0, Lengths::default(), 1).unwrap();
+    let traffic = Curve((0..).zip(rates).map(piece).collect()).generate(1.0, Lengths::default(), 1).unwrap();
     let reader =
         Reader { table: crate::metrics::Table::load(None).unwrap(), start: jiff::Timestamp::UNIX_EPOCH };
     let names =
@@ -29,7 +29,7 @@ fn the_samples_hold_steady_where_a_short_cooldown_on_a_queue_does_not() {
                 .remove(0);
         let design = reader.read(manifest)?.design;
         let mut autoscaler = Autoscaler::new(&design, 5);
-        replay(&workload, &Setup { startup_seconds: 300.0, ..Setup::default() }, &mut autoscaler, &mut ())?;
+        replay(&traffic, &Setup { startup_seconds: 300.0, ..Setup::default() }, &mut autoscaler, &mut ())?;
         Ok(autoscaler.oscillation.is_some())
     };
     // The demo's is made to move within seconds.

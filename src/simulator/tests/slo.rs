@@ -7,17 +7,17 @@ use super::super::replay::{Score, replay};
 use super::*;
 use crate::api::status::SloStatus;
 
-fn pursue(workload: &Workload, setup: &Setup, initial: u32) -> (Score, SloStatus) {
+fn pursue(traffic: &Traffic, setup: &Setup, initial: u32) -> (Score, SloStatus) {
     let design = Design::pursuing(setup.goal.objective(), 1, 100);
     let mut autoscaler = Autoscaler::new(&design, initial);
-    (replay(workload, setup, &mut autoscaler, &mut ()).unwrap(), autoscaler.plan().unwrap())
+    (replay(traffic, setup, &mut autoscaler, &mut ()).unwrap(), autoscaler.plan().unwrap())
 }
 
 #[test]
 fn it_learns_what_a_replica_can_serve_whichever_limit_binds() {
     let usual = Engine::default();
     let reasoning = poisson(2.0, 3000, |random| (200, around(3000.0, random)));
-    for (limit, engine, workload) in [
+    for (limit, engine, traffic) in [
         ("long replies", usual, reasoning),
         ("compute", usual, chat(18.0, 1500.0)),
         (
@@ -28,30 +28,29 @@ fn it_learns_what_a_replica_can_serve_whichever_limit_binds() {
         ("the cache", Engine { cache_tokens: 30_000, ..usual }, chat(6.0, 1500.0)),
         ("the batch", Engine { max_batch: 8, ..usual }, chat(6.0, 1500.0)),
     ] {
-        let (setup, rate) =
-            (Setup { engine, ..Setup::default() }, workload.len() as f64 / workload.seconds());
-        let truth = rate / Demand::of(&workload, &setup).unwrap().mean_replicas;
+        let (setup, rate) = (Setup { engine, ..Setup::default() }, traffic.len() as f64 / traffic.seconds());
+        let truth = rate / Demand::of(&traffic, &setup).unwrap().mean_replicas;
         // A limit on the batch that is not stated shows only on a fleet that reaches it.
         let initial = if limit == "the batch" { 3 } else { 4 };
         let learnt =
-            pursue(&workload, &setup, initial).1.sizing.unwrap().requests_per_second_per_replica.unwrap();
+            pursue(&traffic, &setup, initial).1.sizing.unwrap().requests_per_second_per_replica.unwrap();
         assert!((learnt / truth - 1.0).abs() < 0.12, "bound by {limit}: learnt {learnt}, truly {truth}");
     }
 }
 
 #[test]
 fn it_keeps_the_objective_through_a_day_for_less_than_the_peak_fleet() {
-    let workload = Shape::Daily.generate(30.0, 7200.0, 1).unwrap();
-    let (score, _) = pursue(&workload, &Setup::default(), 6);
+    let traffic = Shape::Daily.generate(30.0, 7200.0, 1).unwrap();
+    let (score, _) = pursue(&traffic, &Setup::default(), 6);
     assert!(score.attained >= 0.99 && score.replica_hours < 0.92 * 6.0 * 2.0, "{score:?}");
 }
 
 #[test]
 fn it_keeps_a_limit_on_the_time_per_token_that_full_batches_would_break() {
-    let (workload, mut setup) = (chat(20.0, 3600.0), Setup::default());
-    let (full, _) = pursue(&workload, &setup, 6);
+    let (traffic, mut setup) = (chat(20.0, 3600.0), Setup::default());
+    let (full, _) = pursue(&traffic, &setup, 6);
     setup.goal = Goal { tpot_seconds: Some(0.025), share: 0.95, ..setup.goal };
-    let (paced, _) = pursue(&workload, &setup, 8);
+    let (paced, _) = pursue(&traffic, &setup, 8);
     assert!(
         paced.attained >= 0.95 && (1.3..2.5).contains(&(paced.replica_hours / full.replica_hours)),
         "{paced:?} against {full:?}"
@@ -66,7 +65,7 @@ fn one_overloaded_replica_grows_to_the_load_and_no_further() {
 
 #[test]
 fn a_burstier_load_gets_a_larger_margin() {
-    let margin = |workload| pursue(&workload, &Setup::default(), 6).1.learnt.margin;
+    let margin = |traffic| pursue(&traffic, &Setup::default(), 6).1.learnt.margin;
     let (smooth, bursty) =
         (margin(chat(10.0, 1800.0)), margin(Shape::Burst.generate(30.0, 1800.0, 1).unwrap()));
     assert!(bursty > 2.0 * smooth, "{bursty} against {smooth}");
@@ -74,12 +73,12 @@ fn a_burstier_load_gets_a_larger_margin() {
 
 #[test]
 fn an_objective_that_no_fleet_could_meet_is_reported_and_not_chased() {
-    let (workload, mut setup) = (chat(12.0, 3600.0), Setup::default());
-    let (attainable, plan) = pursue(&workload, &setup, 3);
+    let (traffic, mut setup) = (chat(12.0, 3600.0), Setup::default());
+    let (attainable, plan) = pursue(&traffic, &setup, 3);
     assert_eq!(plan.late_without_queueing, None);
 
     setup.goal.ttft_seconds = 0.1;
-    let (score, plan) = pursue(&workload, &setup, 3);
+    let (score, plan) = pursue(&traffic, &setup, 3);
     assert!(plan.late_without_queueing > Some(0.5), "{plan:?}");
     assert!(score.replica_hours < 1.5 * attainable.replica_hours, "{score:?} against {attainable:?}");
 }

@@ -2,9 +2,9 @@
 
 use indicatif::ProgressBar;
 
-use super::super::front::Front;
 use super::super::manifest::Candidate;
-use super::super::report::Report;
+use super::super::proxy::ProxyGauge;
+use super::super::report::Comparison;
 use super::super::tune::{Options, tune};
 use super::manifests::{candidate, read, reader};
 use super::*;
@@ -33,9 +33,9 @@ fn short(at: f64) -> Request {
     Request { at, prompt: 10, output: 10 }
 }
 
-fn from_zero(candidate: Candidate, times: &[f64]) -> Report {
-    let workload = Workload::of(times.iter().copied().map(short));
-    Report::new("load", &workload, &Setup::default(), &[candidate], Some(0)).unwrap()
+fn from_zero(candidate: Candidate, times: &[f64]) -> Comparison {
+    let traffic = Traffic::of(times.iter().copied().map(short));
+    Comparison::new("load", &traffic, &Setup::default(), &[candidate], Some(0)).unwrap()
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn every_strategy_wakes_for_a_held_request_even_the_last_and_sleeps_between() {
         let report = from_zero(behind_activator(strategy, ""), &[0.0, 60.0, 200.0, 3001.0]);
         let row = &report.rows[0];
         assert_eq!((row.failed_requests, row.cold_start_share, row.scale_events), (0, 0.75, 3), "{strategy}");
-        assert_eq!(row.toll.longest_cold_start_seconds, 122.0, "{strategy}");
+        assert_eq!(row.impact.longest_cold_start_seconds, 122.0, "{strategy}");
         assert!(row.gpu_hours < 0.25, "{strategy}: {}", row.gpu_hours);
         assert!(report.to_text().contains("3 requests (75.00%) waited for a cold start, the longest for 2m"));
     }
@@ -61,24 +61,24 @@ fn requests_at_or_under_the_activation_value_wake_nothing() {
 #[test]
 fn a_proxys_gauge_is_known_by_name_or_in_a_plain_sum() {
     let table = reader().table;
-    for (query, front) in [
-        ("inferscale_activator_held_requests", Some(Front::Held)),
-        ("sum(inferscale_activator_requests{job=\"a\"}) or vector(0)", Some(Front::All)),
-        ("llm_d_epp_flow_control_queue_size", Some(Front::Held)),
-        ("dynamo_frontend_inflight_requests", Some(Front::All)),
+    for (query, gauge) in [
+        ("inferscale_activator_held_requests", Some(ProxyGauge::Held)),
+        ("sum(inferscale_activator_requests{job=\"a\"}) or vector(0)", Some(ProxyGauge::All)),
+        ("llm_d_epp_flow_control_queue_size", Some(ProxyGauge::Held)),
+        ("dynamo_frontend_inflight_requests", Some(ProxyGauge::All)),
         ("inferscale_activator_requests{job=\"a\"} / other{job=\"a\"}", None),
         ("vllm:num_requests_waiting", None),
     ] {
-        assert_eq!(Front::named(query, &table), front, "{query}");
+        assert_eq!(ProxyGauge::named(query, &table), gauge, "{query}");
     }
 }
 
 #[test]
 fn a_tuned_manifest_keeps_the_source_that_wakes_it() {
     let (given, options) = (behind_activator(SLO, ""), Options { everything: false, initial: Some(1) });
-    let workload = Workload::of([0.0, 4.0].map(short));
+    let traffic = Traffic::of([0.0, 4.0].map(short));
     let tuned =
-        tune(&workload, &Setup::default(), &reader(), &given, options, &ProgressBar::hidden()).unwrap();
+        tune(&traffic, &Setup::default(), &reader(), &given, options, &ProgressBar::hidden()).unwrap();
     assert_eq!(tuned.manifest["spec"]["metricsSources"][1]["endpoint"], "activator:9090");
 }
 
@@ -86,7 +86,7 @@ fn a_tuned_manifest_keeps_the_source_that_wakes_it() {
 fn a_drain_cuts_the_streams_that_outlast_it_and_ends_the_pods_bill() {
     // Each of two pods has a stream of 176 s when one is removed, at 120 s.
     let long = Request { at: 0.0, prompt: 10, output: 15_000 };
-    let workload = Workload::of([long, long, short(300.0)]);
+    let traffic = Traffic::of([long, long, short(300.0)]);
     let candidates =
         [candidate("num_requests_running", "50", "observeWindowSeconds: 60\n  minReplicas: 1").unwrap()];
     for (drain_seconds, cut, drained, words) in [
@@ -101,11 +101,11 @@ fn a_drain_cuts_the_streams_that_outlast_it_and_ends_the_pods_bill() {
         (Some(90.0), 0, 57.0, "cut 0"),
     ] {
         let setup = Setup { drain_seconds, ..Setup::default() };
-        let report = Report::new("load", &workload, &setup, &candidates, Some(2)).unwrap();
-        let (row, toll) = (&report.rows[0], report.rows[0].toll);
-        assert_eq!((toll.streams_on_removed_pods, toll.cut_streams, row.failed_requests), (1, cut, cut));
-        assert_eq!(toll.longest_drain_seconds.ceil(), drained);
-        assert_near(row.gpu_hours * 3600.0, 420.0 + toll.longest_drain_seconds, 1e-9);
+        let report = Comparison::new("load", &traffic, &setup, &candidates, Some(2)).unwrap();
+        let (row, impact) = (&report.rows[0], report.rows[0].impact);
+        assert_eq!((impact.streams_on_removed_pods, impact.cut_streams, row.failed_requests), (1, cut, cut));
+        assert_eq!(impact.longest_drain_seconds.ceil(), drained);
+        assert_near(row.gpu_hours * 3600.0, 420.0 + impact.longest_drain_seconds, 1e-9);
         assert!(report.to_text().contains(words), "{}", report.to_text());
     }
 }

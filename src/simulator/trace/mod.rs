@@ -14,15 +14,17 @@ mod time;
 #[cfg(test)]
 mod tests;
 
+use std::fs::File;
 use std::io::{BufRead, Read};
+use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use self::columns::Columns;
 pub use self::rates::Rates;
 pub use self::text::open;
 pub use self::time::TimeUnit;
-use super::workload::Workload;
+use super::traffic::Traffic;
 
 /// How far down a title may push the header.
 const HEADER_LINES: usize = 50;
@@ -37,9 +39,24 @@ pub struct Options {
 }
 
 pub struct Trace {
-    pub workload: Workload,
+    pub traffic: Traffic,
     /// What the reader had to assume, for the report to repeat.
     pub notes: Vec<String>,
+}
+
+/// A name for the file at `path`, and its bytes. `-` is standard input.
+pub fn open_file(path: &Path) -> Result<(String, Box<dyn Read>)> {
+    if path == Path::new("-") {
+        return Ok(("standard input".to_owned(), Box::new(std::io::stdin())));
+    }
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    Ok((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), Box::new(file)))
+}
+
+/// The trace at `path`, and a name for it.
+pub fn read_file(path: &Path, options: Options) -> Result<(String, Trace)> {
+    let (name, input) = open_file(path)?;
+    Ok((name, read(input, options).with_context(|| format!("cannot read the trace {}", path.display()))?))
 }
 
 pub fn read(input: impl Read, options: Options) -> Result<Trace> {

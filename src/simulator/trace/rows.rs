@@ -10,7 +10,7 @@ use super::time::Clock;
 use super::{Options, Trace, number, quote};
 use crate::simulator::Lengths;
 use crate::simulator::engine::Request;
-use crate::simulator::workload::Recorder;
+use crate::simulator::traffic::Recorder;
 use crate::text::count;
 
 /// The most models that a message names.
@@ -103,8 +103,8 @@ impl Rows {
             first <= last || self.failed == 0,
             "every row is a failed call, with no tokens; log the usage of each reply"
         );
-        let workload = self.recorder.finish()?;
-        let mut notes = self.clock.assumptions(last - first, workload.len())?;
+        let traffic = self.recorder.finish()?;
+        let mut notes = self.clock.assumptions(last - first, traffic.len())?;
         for (rows, what) in [
             (self.of_other_models, "for other models"),
             (self.failed, "of failed calls, with no tokens"),
@@ -122,6 +122,6 @@ impl Rows {
             let (requests, tokens) = (count(self.without_output, "request"), Lengths::default().output);
             notes.push(format!("{requests} had no output length, and got {tokens} tokens."));
         }
-        Ok(Trace { workload, notes })
+        Ok(Trace { traffic, notes })
     }
 }

@@ -9,7 +9,7 @@ const PLAIN: &str = "timestamp,prompt_tokens,output_tokens\n0,374,44\n4.5,1396,1
 const EXPECTED: [(f64, u32, u32); 3] = [(0.0, 374, 44), (4.5, 1396, 109), (70.0, 879, 55)];
 
 fn rows(bytes: impl AsRef<[u8]>, options: Options) -> Result<Vec<(f64, u32, u32)>> {
-    let requests = read(bytes.as_ref(), options)?.workload.to_vec();
+    let requests = read(bytes.as_ref(), options)?.traffic.to_vec();
     Ok(requests.iter().map(|r| ((r.at * 1e3).round() / 1e3, r.prompt, r.output)).collect())
 }
 
@@ -98,7 +98,7 @@ fn serial_dates_need_their_unit_stated() {
 fn times_without_seconds_are_spread_over_their_minute_and_the_report_says_so() {
     let text = format!("time,prompt,output\n{}", "11/16/2023 18:15,10,10\n".repeat(200));
     let trace = read(text.as_bytes(), Options::default()).unwrap();
-    assert!((55.0..60.0).contains(&trace.workload.seconds()));
+    assert!((55.0..60.0).contains(&trace.traffic.seconds()));
     assert!(trace.notes[0].contains("spread"));
 }
 
@@ -146,8 +146,8 @@ fn the_public_traces_read_in_full() {
         ("mooncake_conversation_trace.jsonl.gz", 12_031, 3537.0),
     ] {
         let file = std::fs::File::open(files.iter().find(|file| file.ends_with(name)).unwrap()).unwrap();
-        let workload = read(file, Options::default()).unwrap().workload;
-        assert_eq!((workload.len(), workload.seconds().round()), (requests, seconds), "{name}");
+        let traffic = read(file, Options::default()).unwrap().traffic;
+        assert_eq!((traffic.len(), traffic.seconds().round()), (requests, seconds), "{name}");
     }
 }
 
@@ -169,7 +169,7 @@ type Row = (f64, u32, u32);
 fn read_with(text: &str, model: Option<&str>) -> anyhow::Result<(Vec<Row>, String)> {
     let trace = read(text.as_bytes(), Options { model: model.map(str::to_owned), ..Options::default() })?;
     let requests =
-        trace.workload.to_vec().into_iter().map(|request| (request.at, request.prompt, request.output));
+        trace.traffic.to_vec().into_iter().map(|request| (request.at, request.prompt, request.output));
     Ok((requests.collect(), trace.notes.join(" ")))
 }
 

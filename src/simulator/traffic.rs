@@ -82,12 +82,12 @@ impl Recorder {
         self.file.write_all(&bytes).context("cannot write a temporary file; free some space or set TMPDIR")
     }
 
-    pub fn finish(mut self) -> Result<Workload> {
+    pub fn finish(mut self) -> Result<Traffic> {
         ensure!(self.len > 0, "the load has no requests");
         self.flush()?;
-        let workload =
-            Workload { file: self.file, len: self.len, origin: self.first, seconds: self.last - self.first };
-        if self.sorted || self.len <= RUN as u64 { Ok(workload) } else { workload.merge_runs() }
+        let traffic =
+            Traffic { file: self.file, len: self.len, origin: self.first, seconds: self.last - self.first };
+        if self.sorted || self.len <= RUN as u64 { Ok(traffic) } else { traffic.merge_runs() }
     }
 }
 
@@ -101,14 +101,16 @@ pub fn check_size(requests: f64) -> Result<()> {
 }
 
 /// At least one request, the first at time zero.
-pub struct Workload {
+pub struct Traffic {
     file: File,
     len: u64,
-    pub(super) origin: f64,
+    /// When the first request came, on the clock of the trace or the curve.
+    pub origin: f64,
     seconds: f64,
 }
 
-impl Workload {
+impl Traffic {
+    #[allow(clippy::len_without_is_empty, reason = "it is never empty")]
     pub fn len(&self) -> u64 {
         self.len
     }
@@ -123,7 +125,7 @@ impl Workload {
     }
 
     fn range(&self, next: u64, end: u64) -> Requests<'_> {
-        Requests { workload: self, block: Vec::new(), offset: 0, next, end }
+        Requests { traffic: self, block: Vec::new(), offset: 0, next, end }
     }
 
     /// The same traffic from `factor` times as many users, over the same time.
@@ -189,7 +191,7 @@ impl Workload {
 }
 
 pub struct Requests<'a> {
-    workload: &'a Workload,
+    traffic: &'a Traffic,
     block: Vec<u8>,
     offset: usize,
     next: u64,
@@ -206,7 +208,7 @@ impl Iterator for Requests<'_> {
         if self.offset == self.block.len() {
             self.block.resize((self.end - self.next).min(BLOCK as u64) as usize * RECORD, 0);
             self.offset = 0;
-            if let Err(error) = self.workload.file.read_exact_at(&mut self.block, self.next * RECORD as u64) {
+            if let Err(error) = self.traffic.file.read_exact_at(&mut self.block, self.next * RECORD as u64) {
                 self.next = self.end;
                 return Some(Err(error).context("cannot read back a temporary file"));
             }
@@ -215,7 +217,7 @@ impl Iterator for Requests<'_> {
         self.offset += RECORD;
         self.next += 1;
         Some(Ok(Request {
-            at: f64::from_bits(record as u64) - self.workload.origin,
+            at: f64::from_bits(record as u64) - self.traffic.origin,
             prompt: (record >> 64) as u32,
             output: (record >> 96) as u32,
         }))
@@ -223,7 +225,7 @@ impl Iterator for Requests<'_> {
 }
 
 #[cfg(test)]
-impl Workload {
+impl Traffic {
     pub fn of(requests: impl IntoIterator<Item = Request>) -> Self {
         let mut recorder = Recorder::new().unwrap();
         requests.into_iter().for_each(|request| recorder.push(request).unwrap());
@@ -247,13 +249,13 @@ mod tests {
     fn requests_in_any_order_replay_by_arrival_even_past_one_run() {
         for count in [1, 10, RUN as u32 * 2 + 5] {
             let late = every_second(count).rev().map(|r| Request { at: r.at + 1000.0, ..r });
-            assert!(Workload::of(late).to_vec().into_iter().eq(every_second(count)), "{count} requests");
+            assert!(Traffic::of(late).to_vec().into_iter().eq(every_second(count)), "{count} requests");
         }
     }
 
     #[test]
     fn multiplying_changes_the_count_and_keeps_the_duration() {
-        let base = Workload::of(every_second(4000));
+        let base = Traffic::of(every_second(4000));
         for factor in [0.25, 1.0, 2.5] {
             let scaled = base.multiply(factor, 1).unwrap();
             assert!(
@@ -268,13 +270,13 @@ mod tests {
 
     #[test]
     fn an_excerpt_keeps_the_rate_and_takes_from_the_whole_load() {
-        let excerpt = Workload::of(every_second(10_001)).excerpt(4).unwrap().to_vec();
+        let excerpt = Traffic::of(every_second(10_001)).excerpt(4).unwrap().to_vec();
         assert_eq!((excerpt.len(), excerpt[2500]), (2501, Request { at: 2500.0, prompt: 10_000, output: 7 }));
     }
 
     #[test]
     fn the_seed_alone_decides_the_copies() {
-        let base = Workload::of(every_second(100));
+        let base = Traffic::of(every_second(100));
         let copies = |seed| base.multiply(3.0, seed).unwrap().to_vec();
         assert_eq!(copies(1), copies(1));
         assert_ne!(copies(1), copies(2));
@@ -282,7 +284,7 @@ mod tests {
 
     #[test]
     fn a_load_past_the_limit_is_refused_before_it_is_made() {
-        let error = Workload::of(every_second(100)).multiply(1e9, 1).err().unwrap();
+        let error = Traffic::of(every_second(100)).multiply(1e9, 1).err().unwrap();
         assert!(error.to_string().contains("100 million"), "{error}");
     }
 }

@@ -3,12 +3,7 @@
 use std::f64::consts::TAU;
 
 use anyhow::{Result, ensure};
-
-use crate::simulator::curve::Curve;
-use crate::simulator::engine::Request;
-use crate::simulator::shape::exponential;
-use crate::simulator::workload::Recorder;
-use crate::simulator::{Engine, Lengths, Workload};
+use inferscale::harness::{Curve, Engine, Lengths, Recorder, Request, Traffic, exponential};
 
 pub const SECONDS: f64 = 4.0 * HOUR;
 pub const PEAK_RATE: f64 = 60.0;
@@ -45,7 +40,7 @@ impl Day {
         between(self.0[before], self.0[before + 1], hour - before as f64)
     }
 
-    pub fn generate(&self, seed: u64) -> Result<Workload> {
+    pub fn generate(&self, seed: u64) -> Result<Traffic> {
         let (mut random, mut recorder, mut at) = (fastrand::Rng::with_seed(seed), Recorder::new()?, 0.0);
         while at < SECONDS {
             if random.f64() * PEAK_RATE < self.rate(at) {

@@ -1,22 +1,18 @@
 //! Two pools under one autoscaler, beside a fixed ratio and beside an autoscaler each.
 
-mod load;
 mod rivals;
+mod traffic;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
+use inferscale::harness::pools::{Coupled, Scalers, replay};
+use inferscale::harness::{
+    Curve, DEFAULT_BOUNDS, Design, Event, Goal, Observer, Phase, Score, Setup, Traffic, aligned, percent,
+    seconds,
+};
 
-use self::load::{Day, ENDS, MIDDLE, PEAK_RATE, SECONDS};
 use self::rivals::Hindsight;
-use crate::core::Phase;
-use crate::simulator::autoscaler::Design;
-use crate::simulator::curve::Curve;
-use crate::simulator::engine::Event;
-use crate::simulator::manifest::DEFAULT_BOUNDS;
-use crate::simulator::replay::pools::{Coupled, Scalers, replay};
-use crate::simulator::replay::{Observer, Score};
-use crate::simulator::report::aligned;
-use crate::simulator::{Goal, Setup, Workload, percent, seconds};
+use self::traffic::{Day, ENDS, MIDDLE, PEAK_RATE, SECONDS};
 
 const GOAL: Goal = Goal { ttft_seconds: 2.0, tpot_seconds: Some(0.05), share: 0.99 };
 /// The share of the best fixed ratio's GPU-hours that `spec.prefill` must save.
@@ -24,7 +20,7 @@ const SAVING: f64 = 0.15;
 const COLUMNS: [&str; 7] =
     ["AUTOSCALER", "GPU-HOURS", "PREFILL", "DECODE", "WITHIN", "TTFT WITHIN", "EVENTS"];
 
-struct Outcome {
+struct PoolsScore {
     score: Score,
     hours: [f64; 2],
     first_tokens_within: f64,
@@ -39,11 +35,11 @@ impl Observer for FirstTokensWithin {
     }
 }
 
-impl Outcome {
-    fn of(workload: &Workload, setup: &Setup, scalers: &mut impl Scalers, setting: String) -> Result<Self> {
+impl PoolsScore {
+    fn of(traffic: &Traffic, setup: &Setup, scalers: &mut impl Scalers, setting: String) -> Result<Self> {
         let mut within = FirstTokensWithin(0);
-        let (score, hours) = replay(workload, setup, scalers, &mut within)?;
-        Ok(Self { score, hours, first_tokens_within: within.0 as f64 / workload.len() as f64, setting })
+        let (score, hours) = replay(traffic, setup, scalers, &mut within)?;
+        Ok(Self { score, hours, first_tokens_within: within.0 as f64 / traffic.len() as f64, setting })
     }
 
     fn cells(&self, name: &str) -> Vec<String> {
@@ -76,20 +72,20 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
     for (name, curve) in curves {
         progress.set_message(name.clone());
         let day = Day::last_of(curve).with_context(|| name.clone())?;
-        let (workload, initial) = (&day.generate(seed)?, day.opening(&setup.engine));
+        let (traffic, initial) = (&day.generate(seed)?, day.opening(&setup.engine));
         let designs = [Phase::Prefill, Phase::Decode]
             .map(|pool| Design::pursuing(GOAL.objective().of(pool), DEFAULT_BOUNDS.0, DEFAULT_BOUNDS.1));
         let mut both = Coupled::new(designs.each_ref(), initial);
-        let own = Outcome::of(workload, setup, &mut both, "the defaults".to_owned())?;
-        let rivals = Hindsight { workload, setup, initial, progress: &|| progress.tick() }.rivals()?;
+        let own = PoolsScore::of(traffic, setup, &mut both, "the defaults".to_owned())?;
+        let rivals = Hindsight { traffic, setup, initial, progress: &|| progress.tick() }.rivals()?;
         let (table, met) = verdict(&own, &rivals);
-        text += &format!("\n{name}, {} requests\n{table}", workload.len());
+        text += &format!("\n{name}, {} requests\n{table}", traffic.len());
         passed &= met;
     }
     Ok((text, passed))
 }
 
-fn verdict(own: &Outcome, [ratio, apart]: &[Option<Outcome>; 2]) -> (String, bool) {
+fn verdict(own: &PoolsScore, [ratio, apart]: &[Option<PoolsScore>; 2]) -> (String, bool) {
     let all = [("spec.prefill", Some(own)), ("fixed ratio", ratio.as_ref()), ("one each", apart.as_ref())];
     let rows = all.iter().filter_map(|(name, outcome)| Some((*outcome)?.cells(name)));
     let mut text = aligned(&COLUMNS.map(str::to_owned), rows) + "\n";
@@ -98,7 +94,7 @@ fn verdict(own: &Outcome, [ratio, apart]: &[Option<Outcome>; 2]) -> (String, boo
         text += &format!("{name}: {setting}\n");
     }
     let against =
-        |rival: &Option<Outcome>| Some(own.score.replica_hours / rival.as_ref()?.score.replica_hours);
+        |rival: &Option<PoolsScore>| Some(own.score.replica_hours / rival.as_ref()?.score.replica_hours);
     let figure = |rival| against(rival).map_or("-".to_owned(), |share| format!("{share:.3}"));
     let is_met = GOAL.met_by(&own.score);
     let passed = is_met && against(ratio).is_some_and(|share| share <= 1.0 - SAVING);
@@ -119,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_missed_objective_a_small_saving_or_no_rival_fails_the_benchmark() {
-        let outcome = |replica_hours, attained| Outcome {
+        let outcome = |replica_hours, attained| PoolsScore {
             score: Score { replica_hours, attained, scale_events: 0 },
             hours: [0.0; 2],
             first_tokens_within: 1.0,

@@ -6,19 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
+use inferscale::harness::{
+    Autoscaler, Cluster, Curve, DEFAULT_BOUNDS, Design, Event, Lengths, Metric, Observer, ProxyGauge,
+    RequestImpact, Setup, Traffic, aligned, in_parallel, percent, replay_until, seconds,
+};
 
 use super::days::DAY;
-use crate::simulator::autoscaler::{Autoscaler, Design};
-use crate::simulator::cluster::Cluster;
-use crate::simulator::curve::Curve;
-use crate::simulator::engine::Event;
-use crate::simulator::front::Front;
-use crate::simulator::gauge::Metric;
-use crate::simulator::manifest::DEFAULT_BOUNDS;
-use crate::simulator::replay::{Observer, replay_until};
-use crate::simulator::report::aligned;
-use crate::simulator::toll::Toll;
-use crate::simulator::{Lengths, Setup, Workload, in_parallel, percent, seconds};
 
 /// A quiet client's requests in the day: under one a minute, and enough to give a share.
 const QUIET: Range<f64> = 10.0..1440.0;
@@ -44,15 +37,15 @@ const COLUMNS: [&str; 10] = [
 
 /// One client's day, or the sum of several.
 #[derive(Clone, Copy, Default)]
-struct Outcome {
+struct ClientScore {
     requests: u64,
     hours: f64,
     peak: u32,
     lost: u64,
-    toll: Toll,
+    impact: RequestImpact,
 }
 
-impl Observer for Outcome {
+impl Observer for ClientScore {
     fn request(&mut self, event: &Event, _: bool) {
         self.requests += 1;
         self.lost += u64::from(matches!(event, Event::GaveUp { .. }));
@@ -62,23 +55,23 @@ impl Observer for Outcome {
         self.peak = self.peak.max(cluster.replicas());
     }
 
-    fn toll(&mut self, toll: Toll) {
-        self.toll.add(toll);
+    fn impact(&mut self, impact: RequestImpact) {
+        self.impact.add(impact);
     }
 }
 
-impl Outcome {
+impl ClientScore {
     /// The fleet stands at `min` from the day's `start` to its first request.
-    fn of(workload: &Workload, start: f64, setup: &Setup, min: u32, cooldown: f64) -> Result<Self> {
+    fn of(traffic: &Traffic, start: f64, setup: &Setup, min: u32, cooldown: f64) -> Result<Self> {
         let mut design = Design::pursuing(setup.goal.objective(), min, DEFAULT_BOUNDS.1);
         design.settings.down.cooldown = Duration::from_secs_f64(cooldown);
         if min == 0 {
-            design = design.with_source(Metric::Front(Front::Held), HELD_TARGET);
+            design = design.with_source(Metric::Proxy(ProxyGauge::Held), HELD_TARGET);
             design.limits.may_reach_zero = true;
         }
-        let (before, mut outcome) = (workload.origin - start, Self::default());
+        let (before, mut outcome) = (traffic.origin - start, Self::default());
         let score =
-            replay_until(DAY - before, workload, setup, &mut Autoscaler::new(&design, min), &mut outcome)?;
+            replay_until(DAY - before, traffic, setup, &mut Autoscaler::new(&design, min), &mut outcome)?;
         Ok(Self { hours: score.replica_hours + f64::from(min) * before / 3600.0, ..outcome })
     }
 
@@ -87,7 +80,7 @@ impl Outcome {
         self.hours += other.hours;
         self.peak = self.peak.max(other.peak);
         self.lost += other.lost;
-        self.toll.add(other.toll);
+        self.impact.add(other.impact);
     }
 }
 
@@ -103,7 +96,7 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
         seconds(INTERVAL_SECONDS),
         setup.goal
     );
-    let (mut rows, mut totals) = (Vec::new(), [[Outcome::default(); 2]; COOLDOWN_SECONDS.len()]);
+    let (mut rows, mut totals) = (Vec::new(), [[ClientScore::default(); 2]; COOLDOWN_SECONDS.len()]);
     for (name, curve) in curves {
         let days =
             curve.0.last().map(|last| (last.end / DAY).floor()).filter(|days| (1.0..1e6).contains(days));
@@ -116,12 +109,12 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
             let name = format!("{name} {client}");
             progress.set_message(name.clone());
             let own = Curve(day.0.iter().copied().filter(|piece| piece.client == client).collect());
-            let Some(workload) = own.draw(1.0, Lengths::default(), seed.wrapping_add(client.into()))? else {
+            let Some(traffic) = own.draw(1.0, Lengths::default(), seed.wrapping_add(client.into()))? else {
                 text += &format!("{name} drew no request, and is left out.\n");
                 continue;
             };
             let pairs = in_parallel(&COOLDOWN_SECONDS, |cooldown| {
-                let under = |min| Outcome::of(&workload, start, setup, min, *cooldown);
+                let under = |min| ClientScore::of(&traffic, start, setup, min, *cooldown);
                 Ok([under(1)?, under(0)?])
             })?;
             for ((pair, total), cooldown) in pairs.into_iter().zip(&mut totals).zip(COOLDOWN_SECONDS) {
@@ -160,7 +153,7 @@ fn spaced(clients: &[u32]) -> Vec<u32> {
     (0..parts).map(|part| clients[(2 * part + 1) * clients.len() / (2 * parts)]).collect()
 }
 
-fn cells(name: &str, cooldown: f64, [awake, sleepy]: [Outcome; 2]) -> Vec<String> {
+fn cells(name: &str, cooldown: f64, [awake, sleepy]: [ClientScore; 2]) -> Vec<String> {
     vec![
         name.to_owned(),
         sleepy.requests.to_string(),
@@ -168,8 +161,8 @@ fn cells(name: &str, cooldown: f64, [awake, sleepy]: [Outcome; 2]) -> Vec<String
         format!("{:.1}", awake.hours),
         format!("{:.1}", sleepy.hours),
         percent(1.0 - sleepy.hours / awake.hours),
-        percent(sleepy.toll.cold_start_requests as f64 / sleepy.requests as f64),
-        seconds(sleepy.toll.longest_cold_start_seconds.round()),
+        percent(sleepy.impact.cold_start_requests as f64 / sleepy.requests as f64),
+        seconds(sleepy.impact.longest_cold_start_seconds.round()),
         format!("{}, {}", awake.peak, sleepy.peak),
         sleepy.lost.to_string(),
     ]
@@ -178,7 +171,7 @@ fn cells(name: &str, cooldown: f64, [awake, sleepy]: [Outcome; 2]) -> Vec<String
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simulator::curve::Piece;
+    use inferscale::harness::Piece;
 
     #[test]
     fn quiet_clients_are_chosen_by_their_requests_alone() {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Toll {
+pub struct RequestImpact {
     /// Those that arrived while no pod was ready.
     pub cold_start_requests: u64,
     /// Until a pod was ready, or the client gave up.
@@ -16,7 +16,7 @@ pub struct Toll {
     pub longest_drain_seconds: f64,
 }
 
-impl Toll {
+impl RequestImpact {
     pub fn note_wait(&mut self, seconds: f64) {
         self.add(Self { cold_start_requests: 1, longest_cold_start_seconds: seconds, ..Self::default() });
     }

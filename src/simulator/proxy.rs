@@ -5,18 +5,18 @@ use super::pod::Pod;
 use crate::metrics::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Front {
+pub enum ProxyGauge {
     /// The requests that wait for any pod to be ready.
     Held,
     /// Those, and the ones on the pods.
     All,
 }
 
-impl Front {
+impl ProxyGauge {
     /// From a metric's name, or a query that only selects and sums it.
     pub fn named(query: &str, table: &Table) -> Option<Self> {
         let name = bare(query)?;
-        let own = [Self::Held, Self::All].into_iter().find(|front| front.name() == name);
+        let own = [Self::Held, Self::All].into_iter().find(|gauge| gauge.name() == name);
         own.or_else(|| match table.meaning(name)? {
             "gateway_requests_waiting" => Some(Self::Held),
             "gateway_requests_in_flight" => Some(Self::All),

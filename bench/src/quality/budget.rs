@@ -7,18 +7,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
+use inferscale::harness::fleet::{FleetScore, Model, ModelTraffic, replay, replay_until};
+use inferscale::harness::{
+    Budget, Claim, Curve, DEFAULT_BOUNDS, Demand, Design, Lengths, Schedule, Setup, aligned, cheapest_fixed,
+    in_parallel, percent, score_if_met,
+};
 
-use super::days::DAY;
-use crate::core::{Budget, Claim};
-use crate::simulator::autoscaler::Design;
-use crate::simulator::baseline::{Schedule, cheapest_fixed};
-use crate::simulator::curve::Curve;
-use crate::simulator::demand::Demand;
-use crate::simulator::fleet::{Load, Model, Outcome, replay, replay_until};
-use crate::simulator::manifest::DEFAULT_BOUNDS;
-use crate::simulator::replay::score_if_met;
-use crate::simulator::report::aligned;
-use crate::simulator::{Lengths, Setup, in_parallel, percent};
+use super::days::{DAY, peak};
 
 /// Counted from 0: the first two of the second week.
 const DAYS: [u32; 2] = [7, 8];
@@ -37,10 +32,10 @@ struct Day {
     /// Each model's cheapest fixed fleet.
     fixed: Vec<u32>,
     passed_over: Vec<String>,
-    unlimited: Outcome,
+    unlimited: FleetScore,
     /// The smallest pool that harms no model, and one a fifth smaller.
-    enough: (u32, Outcome),
-    short: (u32, Outcome),
+    enough: (u32, FleetScore),
+    short: (u32, FleetScore),
 }
 
 /// The table, and whether every target was met.
@@ -71,7 +66,7 @@ fn clients(curves: &[(String, Curve)], start: f64) -> Vec<(String, Curve)> {
         found.extend(own.into_iter().map(|(client, curve)| (format!("{name} {client}"), curve)));
     }
     let total = |curve: &Curve| curve.0.iter().map(|piece| piece.rate).sum::<f64>();
-    found.retain(|(_, curve)| curve.peak() > 0.0);
+    found.retain(|(_, curve)| peak(curve) > 0.0);
     found.sort_by(|(_, a), (_, b)| total(b).total_cmp(&total(a)));
     found
 }
@@ -81,16 +76,16 @@ fn pool(gpus: u32) -> Budget {
 }
 
 /// Bisects between one GPU a model and what they hold with no limit.
-fn smallest_pool(models: &[Model], unlimited: &Outcome) -> Result<(u32, Outcome)> {
+fn smallest_pool(models: &[Model], unlimited: &FleetScore) -> Result<(u32, FleetScore)> {
     let floor = |place: usize| {
-        let (goal, alone) = (models[place].setup.goal.share, unlimited.shares[place].attained);
+        let (goal, alone) = (models[place].setup.goal.share, unlimited.models[place].attained);
         if alone >= goal { goal } else { alone - HARM }
     };
     let is_lost = |place: usize, missed: u64| {
-        missed as f64 > ((1.0 - floor(place)) * models[place].load.workload.len() as f64).ceil()
+        missed as f64 > ((1.0 - floor(place)) * models[place].load.traffic.len() as f64).ceil()
     };
-    let is_unharmed = |outcome: &Outcome| {
-        outcome.shares.iter().enumerate().all(|(place, share)| share.attained >= floor(place))
+    let is_unharmed = |outcome: &FleetScore| {
+        outcome.models.iter().enumerate().all(|(place, score)| score.attained >= floor(place))
     };
     let (mut too_few, mut enough) =
         (models.len() as u32 - 1, (unlimited.peak_gpus as u32, unlimited.clone()));
@@ -111,9 +106,9 @@ impl Day {
         for (rank, (name, curve)) in (0..).zip(clients(curves, start)) {
             // A seed each, or the models' bursts would coincide.
             let setup = Setup { seed: seed.wrapping_add(rank), ..Setup::default() };
-            let workload = curve.generate(PEAK_RATE / curve.peak(), Lengths::default(), setup.seed)?;
-            let fleet = match score_if_met(&workload, &setup, &mut Schedule::fixed(max))? {
-                Some(_) => cheapest_fixed(&workload, &setup, &Demand::of(&workload, &setup)?)?,
+            let traffic = curve.generate(PEAK_RATE / peak(&curve), Lengths::default(), setup.seed)?;
+            let fleet = match score_if_met(&traffic, &setup, &mut Schedule::fixed(max))? {
+                Some(_) => cheapest_fixed(&traffic, &setup, &Demand::of(&traffic, &setup)?)?,
                 None => None,
             };
             let Some(fleet) = fleet else {
@@ -121,10 +116,10 @@ impl Day {
                 continue;
             };
             let (load, design) =
-                (Load::of_curve(workload, start), Design::pursuing(setup.goal.objective(), min, max));
-            let standing =
+                (ModelTraffic::of_curve(traffic, start), Design::pursuing(setup.goal.objective(), min, max));
+            let base_claim =
                 Claim { priority: models.is_empty().into(), gpus_per_replica: 1, min, ..Claim::default() };
-            models.push(Model { name, design, initial: load.opening(&setup)?, setup, load, standing });
+            models.push(Model { name, design, initial: load.opening(&setup)?, setup, load, base_claim });
             fixed.push(fleet);
             if models.len() == MODELS {
                 break;
@@ -141,8 +136,8 @@ impl Day {
         Ok(Self { number: index + 1, models, fixed, passed_over, unlimited, enough, short })
     }
 
-    fn meets(&self, outcome: &Outcome, place: usize) -> bool {
-        outcome.shares[place].attained >= self.models[place].setup.goal.share
+    fn meets(&self, outcome: &FleetScore, place: usize) -> bool {
+        outcome.models[place].attained >= self.models[place].setup.goal.share
     }
 
     fn met(&self) -> usize {
@@ -169,9 +164,9 @@ impl Day {
         ];
         let outcomes = [&self.unlimited, &self.enough.1, &self.short.1];
         let row = |(place, model): (usize, &Model)| {
-            let mut cells = vec![model.name.clone(), model.standing.priority.to_string()];
-            cells.extend([self.fixed[place], self.unlimited.shares[place].peak_gpus].map(|n| n.to_string()));
-            cells.extend(outcomes.map(|outcome| percent(outcome.shares[place].attained)));
+            let mut cells = vec![model.name.clone(), model.base_claim.priority.to_string()];
+            cells.extend([self.fixed[place], self.unlimited.models[place].peak_gpus].map(|n| n.to_string()));
+            cells.extend(outcomes.map(|outcome| percent(outcome.models[place].attained)));
             cells
         };
         let passed_over = match &self.passed_over[..] {

@@ -6,16 +6,10 @@
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-
-use crate::simulator::autoscaler::{Autoscaler, Design};
-use crate::simulator::baseline::{self, Schedule};
-use crate::simulator::demand::Demand;
-use crate::simulator::manifest::DEFAULT_BOUNDS;
-use crate::simulator::replay::{Score, replay, score_if_met};
-use crate::simulator::report::aligned;
-use crate::simulator::search::{Search, Tuned, standard_designs};
-use crate::simulator::{Setup, Shape, Workload, percent, seconds};
-use crate::text::{clip, number};
+use inferscale::harness::{
+    Autoscaler, DEFAULT_BOUNDS, Demand, Design, Schedule, Score, Search, Setup, Shape, Traffic, Tuned,
+    aligned, baseline, clip, number, percent, replay, score_if_met, seconds, standard_designs, three_digits,
+};
 
 const STARTUP_SECONDS: [f64; 3] = [30.0, 120.0, 300.0];
 /// A load is scaled to the most that a fixed fleet of this size serves within the objective.
@@ -30,8 +24,8 @@ const AGAINST_COPIED: f64 = 0.70;
 const AGAINST_TUNED: f64 = 1.05;
 const AGAINST_TUNED_MEAN: f64 = 0.95;
 
-pub enum Load {
-    Trace(String, Workload),
+pub enum TrafficSource {
+    Trace(String, Traffic),
     Daily,
 }
 
@@ -45,11 +39,11 @@ pub struct Cell {
     foresight: Score,
 }
 
-impl Load {
+impl TrafficSource {
     /// The load at a `factor` of its own rate.
-    fn scaled(&self, factor: f64, seed: u64) -> Result<Workload> {
+    fn scaled(&self, factor: f64, seed: u64) -> Result<Traffic> {
         match self {
-            Self::Trace(_, workload) => workload.multiply(factor, seed),
+            Self::Trace(_, traffic) => traffic.multiply(factor, seed),
             Self::Daily => Shape::Daily.generate(factor, LONGEST_SECONDS, seed),
         }
     }
@@ -60,24 +54,24 @@ impl Load {
         let original = self.scaled(1.0, seed)?;
         setup.goal.ttft_seconds = attainable_ttft(&original, &setup)?;
         let factor = self.factor_for_fleet(&setup, Demand::of(&original, &setup)?.mean_replicas)?;
-        let workload = &self.scaled(factor, seed)?;
+        let traffic = &self.scaled(factor, seed)?;
         let load = match self {
             Self::Trace(name, _) => format!("{} x{}", clip(name, 40), number(factor)),
             Self::Daily => format!("daily, peak {}/s", number(factor)),
         };
-        let demand = Demand::of(workload, &setup)?;
-        let initial = baseline::cheapest_fixed(workload, &setup, &demand)?
+        let demand = Demand::of(traffic, &setup)?;
+        let initial = baseline::cheapest_fixed(traffic, &setup, &demand)?
             .with_context(|| baseline::why_unattainable(&setup, &demand))?;
 
         let (min, max) = DEFAULT_BOUNDS;
         let designs = standard_designs(&demand, min, max);
         let cell = |startup_seconds| {
             let setup = &Setup { startup_seconds, ..setup.clone() };
-            let search = Search { workload, setup, initial, add_queue: true, progress: &|| progress.inc(1) };
+            let search = Search { traffic, setup, initial, add_queue: true, progress: &|| progress.inc(1) };
             progress.reset();
             progress.set_length(search.steps(&designs));
             progress.set_message(format!("{load}, {}", seconds(startup_seconds)));
-            let score = |design| replay(workload, setup, &mut Autoscaler::new(&design, initial), &mut ());
+            let score = |design| replay(traffic, setup, &mut Autoscaler::new(&design, initial), &mut ());
             Ok(Cell {
                 load: load.clone(),
                 setup: setup.clone(),
@@ -88,11 +82,11 @@ impl Load {
                     .into_iter()
                     .next()
                     .context("the load gives the engines no work")?,
-                fixed: replay(workload, setup, &mut Schedule::fixed(initial), &mut ())?,
+                fixed: replay(traffic, setup, &mut Schedule::fixed(initial), &mut ())?,
                 foresight: replay(
-                    workload,
+                    traffic,
                     setup,
-                    &mut baseline::foresight(workload, setup, &demand, initial)?,
+                    &mut baseline::foresight(traffic, setup, &demand, initial)?,
                     &mut (),
                 )?,
             })
@@ -105,7 +99,7 @@ impl Load {
         let (mut served, mut too_much) = (saturating / 200.0, saturating * 1.1);
         while too_much / served > 1.01 {
             // Three digits, so that the factor printed is the one used.
-            let factor = crate::simulator::three_digits((served * too_much).sqrt());
+            let factor = three_digits((served * too_much).sqrt());
             if factor <= served || factor >= too_much {
                 break;
             }
@@ -118,9 +112,9 @@ impl Load {
 
 /// The default limit, unless prompts are so long that it leaves no time to queue: then twice what
 /// an idle replica takes for the prompt at the objective's percentile, in whole seconds.
-fn attainable_ttft(workload: &Workload, setup: &Setup) -> Result<f64> {
+fn attainable_ttft(traffic: &Traffic, setup: &Setup) -> Result<f64> {
     let mut prompts = hdrhistogram::Histogram::<u32>::new(3)?;
-    for request in workload.requests() {
+    for request in traffic.requests() {
         prompts.record(request?.prompt.into())?;
     }
     let long = u32::try_from(prompts.value_at_quantile(setup.goal.share)).unwrap_or(u32::MAX);

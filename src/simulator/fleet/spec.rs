@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Load, Model};
+use super::{Model, ModelTraffic};
 use crate::api::budget::Terms;
 use crate::api::joined;
 use crate::api::manifest::{BudgetManifest, Manifest};
@@ -11,21 +11,21 @@ use crate::simulator::Setup;
 use crate::simulator::manifest::{Candidate, Reader};
 use crate::text::clip;
 
-pub struct Roster {
+pub struct FleetSpec {
     pub(super) name: String,
     pub(super) terms: Terms,
-    pub entrants: Vec<Entrant>,
+    pub members: Vec<MemberSpec>,
     pub warnings: Vec<String>,
 }
 
-pub struct Entrant {
+pub struct MemberSpec {
     /// Named NAMESPACE/NAME.
     pub candidate: Candidate,
     /// Its place among the budget's members.
     entry: usize,
 }
 
-impl Roster {
+impl FleetSpec {
     pub fn new(budgets: Vec<BudgetManifest>, autoscalers: Vec<Manifest>, reader: &Reader) -> Result<Self> {
         let BudgetManifest { name, terms, findings } = match <[_; 1]>::try_from(budgets) {
             Ok([budget]) => budget,
@@ -36,7 +36,7 @@ impl Roster {
         let terms = terms.with_context(|| format!("{place}: {}", joined(&findings.errors)))?;
         ensure!(!autoscalers.is_empty(), "no file holds a PodAutoscaler; add the budget's members with -f");
         let mut warnings: Vec<_> = findings.warnings.iter().map(|text| format!("{place}: {text}")).collect();
-        let mut entrants: Vec<Entrant> = Vec::new();
+        let mut members: Vec<MemberSpec> = Vec::new();
         for manifest in autoscalers {
             let (namespace, own) = (manifest.namespace.as_deref().unwrap_or("default"), &manifest.name);
             let full = format!("{}/{}", clip(namespace, 63), clip(own, 253));
@@ -44,7 +44,7 @@ impl Roster {
                 format!("{full} is not a member of {place}; add it to spec.members, or leave it out")
             })?;
             ensure!(
-                entrants.iter().all(|earlier| earlier.candidate.name != full),
+                members.iter().all(|earlier| earlier.candidate.name != full),
                 "{full} is given twice; keep one"
             );
             ensure!(
@@ -53,18 +53,18 @@ impl Roster {
             );
             warnings.extend(manifest.findings.warnings.iter().map(|text| format!("{full}: {text}")));
             let candidate = reader.read(manifest).context(full.clone())?.named(full);
-            entrants.push(Entrant { candidate, entry });
+            members.push(MemberSpec { candidate, entry });
         }
-        Ok(Self { name, terms, entrants, warnings })
+        Ok(Self { name, terms, members, warnings })
     }
 
-    /// For each entrant, the one value that is given under its name, if any. `what` names the values.
+    /// For each member, the one value that is given under its name, if any. `what` names the values.
     pub fn assign<T>(
         &self,
         what: &str,
         given: impl IntoIterator<Item = (String, T)>,
     ) -> Result<Vec<Option<T>>> {
-        let mut values: Vec<_> = self.entrants.iter().map(|_| None).collect();
+        let mut values: Vec<_> = self.members.iter().map(|_| None).collect();
         for (name, value) in given {
             let earlier = values[self.place_of(&name)?].replace(value);
             ensure!(earlier.is_none(), "{name} is given {what} twice; keep one");
@@ -73,7 +73,7 @@ impl Roster {
     }
 
     fn place_of(&self, name: &str) -> Result<usize> {
-        let names = || self.entrants.iter().map(|entrant| entrant.candidate.name.as_str());
+        let names = || self.members.iter().map(|member| member.candidate.name.as_str());
         let fits = |full: &str| full == name || full.split_once('/').is_some_and(|(_, own)| own == name);
         let found: Vec<_> = names().enumerate().filter(|(_, full)| fits(full)).collect();
         match found[..] {
@@ -89,8 +89,14 @@ impl Roster {
         }
     }
 
-    pub fn model(&self, entrant: &Entrant, setup: Setup, load: Load, initial: Option<u32>) -> Result<Model> {
-        let Candidate { name, design, .. } = entrant.candidate.clone();
+    pub fn model(
+        &self,
+        member: &MemberSpec,
+        setup: Setup,
+        load: ModelTraffic,
+        initial: Option<u32>,
+    ) -> Result<Model> {
+        let Candidate { name, design, .. } = member.candidate.clone();
         ensure!(
             setup.gpus_per_replica.fract() == 0.0,
             "a budget counts whole GPUs; give --gpus-per-replica a whole number"
@@ -98,6 +104,6 @@ impl Roster {
         let unranked =
             Claim { gpus_per_replica: setup.gpus_per_replica as u32, min: u32::MAX, ..Claim::default() };
         let initial = initial.map_or_else(|| load.opening(&setup), Ok)?;
-        Ok(Model { name, design, setup, load, initial, standing: self.terms.rank(entrant.entry, unranked) })
+        Ok(Model { name, design, setup, load, initial, base_claim: self.terms.rank(member.entry, unranked) })
     }
 }

@@ -7,17 +7,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
+use inferscale::harness::{
+    Autoscaler, Curve, DEFAULT_BOUNDS, Demand, Design, Lengths, Piece, Schedule, Score, Search, Setup,
+    Traffic, aligned, baseline, in_parallel, percent, replay, score_if_met, seconds, standard_designs, trace,
+};
 use serde::{Deserialize, Serialize};
-
-use crate::simulator::autoscaler::{Autoscaler, Design};
-use crate::simulator::baseline::{self, Schedule};
-use crate::simulator::curve::{Curve, Piece};
-use crate::simulator::demand::Demand;
-use crate::simulator::manifest::DEFAULT_BOUNDS;
-use crate::simulator::replay::{Score, replay, score_if_met};
-use crate::simulator::report::aligned;
-use crate::simulator::search::{Search, standard_designs};
-use crate::simulator::{Lengths, Setup, Workload, in_parallel, percent, seconds, trace};
 
 pub(super) const DAY: f64 = 86_400.0;
 const ROW_SECONDS: f64 = 600.0;
@@ -69,10 +63,15 @@ pub fn read(input: impl Read) -> Result<Curve> {
     Ok(Curve(pieces))
 }
 
+/// The highest rate of all clients together.
+pub fn peak(curve: &Curve) -> f64 {
+    curve.spans().map(|span| span.iter().map(|piece| piece.rate).sum()).fold(0.0, f64::max)
+}
+
 /// One day of a curve, counted from 0, at the benchmark's scale.
-pub fn day(curve: &Curve, day: u32, seed: u64) -> Result<Workload> {
+pub fn day(curve: &Curve, day: u32, seed: u64) -> Result<Traffic> {
     let curve = curve.between(f64::from(day) * DAY, f64::from(day + 1) * DAY);
-    curve.generate(PEAK_RATE / curve.peak(), Lengths::default(), seed)
+    curve.generate(PEAK_RATE / peak(&curve), Lengths::default(), seed)
 }
 
 pub struct Run<'a> {
@@ -112,7 +111,7 @@ impl Run<'_> {
     fn one_day(
         &self,
         name: &str,
-        load: impl Fn() -> Result<Workload>,
+        load: impl Fn() -> Result<Traffic>,
         baselines: &mut Baselines,
     ) -> Result<Option<Vec<Cell>>> {
         let (key, (min, max)) = (format!("{name}, seed {}", self.seed), DEFAULT_BOUNDS);
@@ -120,13 +119,13 @@ impl Run<'_> {
             return Ok(None);
         }
         self.progress.set_message(name.to_owned());
-        let (workload, setup) = (&load()?, Setup { seed: self.seed, ..Setup::default() });
-        let demand = &Demand::of(workload, &setup)?;
+        let (traffic, setup) = (&load()?, Setup { seed: self.seed, ..Setup::default() });
+        let demand = &Demand::of(traffic, &setup)?;
         if !baselines.fixed.contains_key(&key) {
-            let is_possible = score_if_met(workload, &setup, &mut Schedule::fixed(max))?.is_some();
+            let is_possible = score_if_met(traffic, &setup, &mut Schedule::fixed(max))?.is_some();
             baselines.fixed.insert(
                 key.clone(),
-                if is_possible { baseline::cheapest_fixed(workload, &setup, demand)? } else { None },
+                if is_possible { baseline::cheapest_fixed(traffic, &setup, demand)? } else { None },
             );
         }
         let Some(fleet) = baselines.fixed[&key] else { return Ok(None) };
@@ -136,14 +135,14 @@ impl Run<'_> {
             Design::pursuing(setup.goal.objective(), min, max),
         );
         let scores = in_parallel(&setups, |setup| {
-            replay(workload, setup, &mut Autoscaler::new(&design, fleet), &mut ())
+            replay(traffic, setup, &mut Autoscaler::new(&design, fleet), &mut ())
         })?;
         let cell = |(setup, slo): (Setup, Score)| {
             let key = format!("{key}, {}", seconds(setup.startup_seconds));
             if self.with_rivals && !baselines.rivals.contains_key(&key) {
-                baselines.rivals.insert(key.clone(), self.rivals(workload, &setup, demand, fleet)?);
+                baselines.rivals.insert(key.clone(), self.rivals(traffic, &setup, demand, fleet)?);
             }
-            let fixed_hours = f64::from(fleet) * workload.seconds() / 3600.0;
+            let fixed_hours = f64::from(fleet) * traffic.seconds() / 3600.0;
             Ok(Cell {
                 day: name.to_owned(),
                 setup,
@@ -156,14 +155,14 @@ impl Run<'_> {
         setups.into_iter().zip(scores).map(cell).collect::<Result<_>>().map(Some)
     }
 
-    fn rivals(&self, workload: &Workload, setup: &Setup, demand: &Demand, initial: u32) -> Result<Rivals> {
+    fn rivals(&self, traffic: &Traffic, setup: &Setup, demand: &Demand, initial: u32) -> Result<Rivals> {
         let designs = standard_designs(demand, DEFAULT_BOUNDS.0, DEFAULT_BOUNDS.1);
-        let search = Search { workload, setup, initial, add_queue: true, progress: &|| self.progress.inc(1) };
+        let search = Search { traffic, setup, initial, add_queue: true, progress: &|| self.progress.inc(1) };
         self.progress.reset();
         self.progress.set_length(search.steps(&designs));
         let tuned = search.run(&designs)?.into_iter().next().context("the load gives the engines no work")?;
         let foresight =
-            replay(workload, setup, &mut baseline::foresight(workload, setup, demand, initial)?, &mut ())?;
+            replay(traffic, setup, &mut baseline::foresight(traffic, setup, demand, initial)?, &mut ())?;
         Ok(Rivals {
             tuned_hours: setup.goal.met_by(&tuned.score).then_some(tuned.score.replica_hours),
             setting: tuned.design.to_string(),

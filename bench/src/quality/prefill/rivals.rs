@@ -1,17 +1,13 @@
 //! Two pools scaled by targets that are chosen in hindsight: apart, or in a fixed ratio.
 
 use anyhow::{Context, Result};
+use inferscale::harness::pools::Scalers;
+use inferscale::harness::{
+    Autoscaler, Cluster, DEFAULT_BOUNDS, Design, Goal, MAX_REPLICAS, Metric, Phase, Scaler, Search, Setup,
+    StrategyKind, Traffic, in_parallel, three_digits,
+};
 
-use super::Outcome;
-use crate::core::{Phase, StrategyKind};
-use crate::simulator::autoscaler::{Autoscaler, Design};
-use crate::simulator::cluster::Cluster;
-use crate::simulator::gauge::Metric;
-use crate::simulator::manifest::DEFAULT_BOUNDS;
-use crate::simulator::replay::Scaler;
-use crate::simulator::replay::pools::Scalers;
-use crate::simulator::search::Search;
-use crate::simulator::{Goal, MAX_REPLICAS, Setup, Workload, in_parallel, three_digits};
+use super::PoolsScore;
 
 /// The share of the replicas that do prefill, from 1:3 to 3:1.
 const PREFILL_SHARES: [f64; 7] = [0.25, 0.33, 0.42, 0.5, 0.58, 0.67, 0.75];
@@ -48,7 +44,7 @@ fn in_ratio(wanted: [u32; 2], prefill_share: f64) -> [u32; 2] {
 }
 
 pub struct Hindsight<'a> {
-    pub workload: &'a Workload,
+    pub traffic: &'a Traffic,
     pub setup: &'a Setup,
     pub initial: [u32; 2],
     pub progress: &'a (dyn Fn() + Sync),
@@ -56,7 +52,7 @@ pub struct Hindsight<'a> {
 
 impl Hindsight<'_> {
     /// The best fixed ratio, and the best autoscaler each. Nothing where no setting meets the objective.
-    pub fn rivals(&self) -> Result<[Option<Outcome>; 2]> {
+    pub fn rivals(&self) -> Result<[Option<PoolsScore>; 2]> {
         let prompts = 0.7 * self.setup.engine.prefill_tokens_per_second;
         let designs = [
             self.alone(Phase::Prefill, self.initial[0], &[(Metric::PromptTokens, prompts)])?,
@@ -65,7 +61,7 @@ impl Hindsight<'_> {
         let shares: Vec<_> = PREFILL_SHARES.map(Some).into_iter().chain([None]).collect();
         let mut found = in_parallel(&shares, |share| self.together(&designs, *share))?;
         let apart = found.pop().flatten();
-        let hours = |outcome: &Outcome| outcome.score.replica_hours;
+        let hours = |outcome: &PoolsScore| outcome.score.replica_hours;
         Ok([found.into_iter().flatten().min_by(|a, b| hours(a).total_cmp(&hours(b))), apart])
     }
 
@@ -79,13 +75,13 @@ impl Hindsight<'_> {
             })
         });
         let search =
-            Search { workload: self.workload, setup, initial, add_queue: false, progress: self.progress };
+            Search { traffic: self.traffic, setup, initial, add_queue: false, progress: self.progress };
         let best = search.run(&designs.collect::<Vec<_>>())?.into_iter().next();
         Ok(best.context("the load gives the engines no work")?.design)
     }
 
-    fn together(&self, designs: &[Design; 2], prefill_share: Option<f64>) -> Result<Option<Outcome>> {
-        let ((mut low, mut high), mut best) = (FACTORS, None::<Outcome>);
+    fn together(&self, designs: &[Design; 2], prefill_share: Option<f64>) -> Result<Option<PoolsScore>> {
+        let ((mut low, mut high), mut best) = (FACTORS, None::<PoolsScore>);
         for _ in 0..BISECTIONS {
             let (factor, mut designs) = ((low * high).sqrt(), designs.clone());
             for source in designs.iter_mut().flat_map(|design| &mut design.sources) {
@@ -95,7 +91,7 @@ impl Hindsight<'_> {
             let ratio = prefill_share.map(|share| format!("{:.0}% prefill; ", share * 100.0));
             let setting = format!("{}{}; {}", ratio.unwrap_or_default(), designs[0], designs[1]);
             let outcome =
-                Outcome::of(self.workload, self.setup, &mut Targets { each, prefill_share }, setting)?;
+                PoolsScore::of(self.traffic, self.setup, &mut Targets { each, prefill_share }, setting)?;
             if !self.setup.goal.met_by(&outcome.score) {
                 high = factor;
                 continue;

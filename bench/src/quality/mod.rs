@@ -1,22 +1,26 @@
-//! `inferscale quality`, which `make quality` runs.
+//! `bench quality`, which `make quality` runs: SLO with its one set of defaults, simulated against a
+//! fixed fleet and against the other strategies tuned in hindsight.
+
+mod budget;
+mod days;
+mod hours;
+mod prefill;
+mod zero;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use inferscale::harness::Setup;
+use inferscale::harness::trace::{self, Options};
 
-use super::load::read_trace;
-use super::output::print;
-use super::tune::progress_bar;
-use crate::simulator::Setup;
-use crate::simulator::quality::hours::{LONGEST_SECONDS, Load, verdict};
-use crate::simulator::quality::{budget, days, prefill, zero};
-use crate::simulator::trace::Options;
+use self::hours::{LONGEST_SECONDS, TrafficSource, verdict};
 
 /// Benchmark the SLO strategy on whole days, or on a folder of traces; exit 1 if it misses a target
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  inferscale quality --curve model.csv.gz --cache baselines.json\n  inferscale quality traces/"
+    after_help = "Examples:\n  bench quality --curve model.csv.gz --cache baselines.json\n  bench quality traces/"
 )]
 pub struct Args {
     /// A folder of traces, in any format that `simulate` reads; the daily shape is added to them
@@ -52,8 +56,8 @@ enum Suite {
 pub fn run(args: Args) -> Result<ExitCode> {
     // Every file is read before the minutes of simulation begin, so that a bad one fails at once.
     let read = |path: PathBuf| {
-        read_trace(&path, Options { seconds: Some(LONGEST_SECONDS), ..Options::default() })
-            .map(|(name, trace)| Load::Trace(name, trace.workload))
+        trace::read_file(&path, Options { seconds: Some(LONGEST_SECONDS), ..Options::default() })
+            .map(|(name, trace)| TrafficSource::Trace(name, trace.traffic))
     };
     let files = args.traces.as_deref().map(files).transpose()?.unwrap_or_default();
     let traces: Vec<_> = files.into_iter().map(read).collect::<Result<_>>()?;
@@ -64,29 +68,31 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let curves: Vec<_> = args.curve.iter().map(curve).collect::<Result<_>>()?;
 
-    let (progress, mut passed) = (&progress_bar()?, true);
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} settings, {eta} left")?;
+    let (progress, mut passed) =
+        (&ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear), true);
     let mut report = |(text, met): (String, bool)| {
         passed &= met;
-        progress.suspend(|| print(&text))
+        progress.suspend(|| println!("{}", text.trim_end()));
     };
     if let Some(suite) = args.suite {
         report(match suite {
             Suite::Budget => budget::run(&curves, args.seed, progress)?,
             Suite::Zero => zero::run(&curves, args.seed, progress)?,
             Suite::Prefill => prefill::run(&curves, args.seed, progress)?,
-        })?;
+        });
     } else if !curves.is_empty() {
         let (days, cache) = (7 * (args.week - 1)..7 * args.week, args.cache.as_deref());
         let run = days::Run { days, seed: args.seed, with_rivals: !args.fixed_only, cache, progress };
         let (cells, hopeless) = run.cells(&curves)?;
-        report(days::verdict(&cells, &hopeless))?;
+        report(days::verdict(&cells, &hopeless));
     }
     if !traces.is_empty() {
         let mut cells = Vec::new();
-        for load in traces.into_iter().chain([Load::Daily]) {
+        for load in traces.into_iter().chain([TrafficSource::Daily]) {
             cells.extend(load.cells(args.seed, progress)?);
         }
-        report(verdict(&cells))?;
+        report(verdict(&cells));
     }
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
