@@ -2,7 +2,7 @@
 
 use crate::core::allocate;
 pub use crate::core::{Budget, Claim, Phase, StrategyKind};
-use crate::metrics::orca::Report;
+use crate::metrics::orca::LoadReport;
 use crate::metrics::{Aggregation, Lookup, Meter, Query, Scanner, Table, Wanted};
 pub use crate::simulator::autoscaler::{Autoscaler, Design};
 pub use crate::simulator::baseline::{self, Schedule, cheapest_fixed};
@@ -74,7 +74,7 @@ impl Picker {
 
 /// One key's value in an ORCA header.
 pub fn orca(header: &[u8], key: &str) -> Option<f64> {
-    Report::parse(header).ok()?.value(key, Aggregation::Sum).ok()
+    LoadReport::parse(header).ok()?.value(key, Aggregation::Sum).ok()
 }
 
 /// A seeded allocation among `members`, who ask for about twice the budget. It gives the GPUs granted.

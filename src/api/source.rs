@@ -9,7 +9,7 @@ use super::quantity::parse_seconds;
 use super::source_spec::{Absent, MetricSource, Protocol, SourceType, TargetType};
 use super::{Access, Findings, Polling, WrittenTarget, object_name, parse_quantity, promql};
 use crate::core::{Signal, StrategyKind};
-use crate::metrics::{Lookup, Query, Table, orca::Report};
+use crate::metrics::{Lookup, Query, Table, orca::LoadReport};
 use crate::text::{clip, number};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -173,7 +173,7 @@ impl Source {
 
     /// The source as the core sees it.
     pub fn signal(&self, table: &Table) -> Signal {
-        let ratio = Lookup::new(table, &Query::named(Report::bare(&self.query.name)), None).ratio;
+        let ratio = Lookup::new(table, &Query::named(LoadReport::bare(&self.query.name)), None).ratio;
         let origin = BuildHasherDefault::<DefaultHasher>::default().hash_one((
             &self.kind,
             &self.query,

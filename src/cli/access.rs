@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::options::{Names, kubernetes_name};
 use crate::api::Port;
 use crate::cluster::Connection;
-use crate::profile::Reach;
+use crate::profile::ScrapeOptions;
 
 /// The flags of a command that reads an engine's page.
 #[derive(Clone, Debug, clap::Args)]
@@ -46,8 +46,8 @@ fn port(text: &str) -> Result<Port, String> {
 }
 
 impl Access {
-    pub fn reach(&self) -> Reach {
+    pub fn scrape_options(&self) -> ScrapeOptions {
         let Self { namespace, port, path, https, direct, api_key, ca_file, connection, .. } = self.clone();
-        Reach { connection, namespace, port, path, https, direct, api_key, ca_file }
+        ScrapeOptions { connection, namespace, port, path, https, direct, api_key, ca_file }
     }
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::output::{Format, Tone, columns, paint, print, print_json};
-use crate::profile::{Change, Comparison, Profile, Verdict};
+use crate::profile::{Change, Comparison, Conclusion, Profile};
 
 /// As with `diff`, so that a script can tell a missing file from a regression.
 const UNREADABLE: u8 = 2;
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let verdict = comparison.verdict;
     // A closed pipe must not turn a regression into a success.
-    if verdict.is_regression() || (args.strict && verdict != Verdict::None) {
+    if verdict.is_regression() || (args.strict && verdict != Conclusion::None) {
         Ok(ExitCode::FAILURE)
     } else {
         printed
@@ -71,12 +71,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn text(comparison: &Comparison) -> String {
     let (tone, verdict) = match comparison.verdict {
-        Verdict::None => (Tone::Good, "no regression"),
-        Verdict::Engine => (Tone::Bad, "regression in the engine"),
-        Verdict::Queueing => (Tone::Bad, "regression in queueing"),
-        Verdict::Outside => (Tone::Bad, "regression outside the engine, in the client or pipeline"),
-        Verdict::WorkloadsDiffer => (Tone::Caution, "the workloads differ"),
-        Verdict::TooThin => (Tone::Caution, "the evidence is too thin"),
+        Conclusion::None => (Tone::Good, "no regression"),
+        Conclusion::Engine => (Tone::Bad, "regression in the engine"),
+        Conclusion::Queueing => (Tone::Bad, "regression in queueing"),
+        Conclusion::Outside => (Tone::Bad, "regression outside the engine, in the client or pipeline"),
+        Conclusion::WorkloadsDiffer => (Tone::Caution, "the workloads differ"),
+        Conclusion::TooThin => (Tone::Caution, "the evidence is too thin"),
     };
     let heading = ["FIGURE", "BASE", "NEW", "CHANGE", "NOISE"].map(String::from).into();
     let table = columns("", std::iter::once(heading).chain(comparison.changes.iter().map(row)));

@@ -67,7 +67,7 @@ async fn read(args: &Args) -> Result<(String, Page)> {
     let target = Locator::parse(&args.target)?.with_context(|| {
         format!("`{}` is not a file, a URL, deploy/NAME, sts/NAME or pod/NAME", clip(&args.target, 200))
     })?;
-    Servers::find(target, &args.access.reach()).await?.any_page(&wanted).await
+    Servers::find(target, &args.access.scrape_options()).await?.any_page(&wanted).await
 }
 
 fn row(entry: &Entry) -> Vec<String> {

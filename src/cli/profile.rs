@@ -55,7 +55,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         format!("`{}` is not a URL, deploy/NAME, sts/NAME or pod/NAME", clip(&args.target, 200))
     })?;
     let (table, default_engine) = args.access.names.load()?;
-    let servers = Servers::find(target, &args.access.reach()).await?;
+    let servers = Servers::find(target, &args.access.scrape_options()).await?;
     let sampler = Sampler::start(servers, table, default_engine).await?;
     let (profile, status) = watch(sampler, &args, as_json).await?;
 

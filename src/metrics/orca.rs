@@ -16,9 +16,9 @@ pub enum ReportError {
 
 /// Keys with their values, in order. A key may repeat, once per engine of the pod.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report(pub Vec<(String, f64)>);
+pub struct LoadReport(pub Vec<(String, f64)>);
 
-impl Report {
+impl LoadReport {
     pub fn parse(header: &[u8]) -> Result<Self, ReportError> {
         let header = String::from_utf8_lossy(header);
         let (format, body) = header.trim().split_once([' ', '\t']).unwrap_or((header.trim(), ""));

@@ -1,11 +1,12 @@
 //! What an engine did over a stretch of time, taken from the change in its own metrics.
 //!
 //! ```text
-//! Page -> Reading -> Recorder -> Tally -> Profile <-> a file;  two Profiles -> a Comparison
+//! Page -> Reading -> Recorder -> RunTotals -> Profile <-> a file;  two Profiles -> a Comparison
 //! ```
 //!
 //! `servers`, `sampler`, `job` and `file` do the I/O; the rest is pure.
 
+mod comparison;
 mod figures;
 mod file;
 mod inventory;
@@ -16,11 +17,11 @@ mod recorder;
 mod sampler;
 mod servers;
 mod summary;
-mod tally;
 #[cfg(test)]
 mod tests;
-mod verdict;
+mod totals;
 
+pub use comparison::{Comparison, Conclusion};
 pub use figures::{Change, FIGURES, Unit};
 pub use file::Destination;
 pub use inventory::{Entry, Inventory};
@@ -29,5 +30,4 @@ use reading::{Reader, Reading};
 pub use record::{Estimate, Job, Profile, Timing};
 use recorder::{Recorder, Sample};
 pub use sampler::Sampler;
-pub use servers::{Locator, Reach, Servers};
-pub use verdict::{Comparison, Verdict};
+pub use servers::{Locator, ScrapeOptions, Servers};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::tally::Quantity;
+use super::totals::Quantity;
 use crate::metrics::{Figures, Found, Histogram, Lookup, Page, Query, Table, Wanted};
 
 const PROCESS_START: &str = "process_start_time_seconds";
@@ -70,7 +70,7 @@ impl Reader {
                     reading.gauges.extend(value.map(|value| (*quantity, value)));
                 }
                 Ok(Figures::Counter(series)) => reading.totals.extend(
-                    series.into_iter().map(|(key, value)| ((*quantity, key), super::tally::amount(value))),
+                    series.into_iter().map(|(key, value)| ((*quantity, key), super::totals::amount(value))),
                 ),
                 Ok(Figures::Histogram(series)) => {
                     reading.totals.extend(series.into_iter().map(|(key, seen)| ((*quantity, key), seen)));

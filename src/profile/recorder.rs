@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::tally::{Batch, Quantity, Tally, amount};
+use super::totals::{Batch, Quantity, RunTotals, amount};
 use super::{Profile, Reading, summary};
 use crate::metrics::Histogram;
 
@@ -22,7 +22,7 @@ pub struct Sample {
 pub struct Recorder {
     servers: BTreeMap<String, Server>,
     engines: BTreeSet<String>,
-    tally: Tally,
+    totals: RunTotals,
     /// The time and the gauges of the last round.
     last: Option<(f64, BTreeMap<Quantity, f64>)>,
     restarts: u32,
@@ -74,7 +74,7 @@ impl Recorder {
                 let mean = f64::midpoint(*earlier.get(quantity).unwrap_or(level), *level);
                 gains.add(*quantity, &amount(mean * (now - then)));
             }
-            self.tally.push(gains);
+            self.totals.push(gains);
         }
         self.last = Some((now, levels));
     }
@@ -88,7 +88,7 @@ impl Recorder {
             restarts: self.restarts,
             samples: self.samples,
             missed_samples: self.missed,
-            ..summary::of(&self.tally)
+            ..summary::of(&self.totals)
         }
     }
 }

@@ -68,7 +68,7 @@ fn url(text: &str) -> Result<Locator> {
 
 /// How to reach an engine's page.
 #[derive(Clone, Debug)]
-pub struct Reach {
+pub struct ScrapeOptions {
     pub connection: Connection,
     pub namespace: Option<String>,
     pub port: Option<Port>,
@@ -80,7 +80,7 @@ pub struct Reach {
     pub ca_file: Option<PathBuf>,
 }
 
-impl Reach {
+impl ScrapeOptions {
     fn credentials(&self) -> Result<Credentials> {
         let key = self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty());
         let header = key.map(|key| HeaderValue::try_from(format!("Bearer {key}"))).transpose();
@@ -113,47 +113,48 @@ pub struct Servers {
     pub name: String,
     pub list: Vec<Server>,
     pub fetcher: Fetcher,
-    workload: Option<Workload>,
+    in_cluster: Option<ClusterTarget>,
 }
 
-struct Workload {
+/// The workload or pod that the user named, and how to list its pods again.
+struct ClusterTarget {
     api: Api,
     namespace: String,
     target: TargetRef,
-    reach: Reach,
+    options: ScrapeOptions,
     /// The uids of its pods at the first listing, ready or not.
     original: Option<HashSet<String>>,
 }
 
 impl Servers {
     /// At least one server, or the reason why there is none.
-    pub async fn find(target: Locator, reach: &Reach) -> Result<Self> {
-        // The guard protects the controller's reach. Here the address and the reach are the user's own.
+    pub async fn find(target: Locator, options: &ScrapeOptions) -> Result<Self> {
+        // The guard limits what the controller connects to. Here the user gives the address and connects.
         let anywhere = Guard::allowing(&[Ipv4Net::default().into(), Ipv6Net::default().into()]);
-        let mut fetcher = Fetcher { http: Http::new(TIMEOUT, anywhere), credentials: reach.credentials()? };
+        let mut fetcher = Fetcher { http: Http::new(TIMEOUT, anywhere), credentials: options.credentials()? };
         let (kind, name) = match target {
             Locator::Object { kind, name } => (kind, name),
             Locator::Url(url) => {
                 ensure!(
-                    reach.port.is_none() && reach.path == "/metrics" && !reach.https,
+                    options.port.is_none() && options.path == "/metrics" && !options.https,
                     "--port, --path and --https are for pods; write them into the URL"
                 );
                 let name = url[..url::Position::AfterPath].to_owned();
                 let link = Link::to_endpoint(url);
                 let server = Server { name: name.clone(), pod: None, is_new: false, has_left: false, link };
-                return Ok(Self { name, list: vec![server], fetcher, workload: None });
+                return Ok(Self { name, list: vec![server], fetcher, in_cluster: None });
             }
         };
-        let api = reach.connection.connect().await?;
-        if !reach.direct {
+        let api = options.connection.connect().await?;
+        if !options.direct {
             fetcher.http = fetcher.http.through(api.clone());
         }
-        let namespace = reach.namespace.as_deref().unwrap_or(api.client.default_namespace()).to_owned();
+        let namespace = options.namespace.as_deref().unwrap_or(api.client.default_namespace()).to_owned();
         let full_name = format!("{}/{name} in {namespace}", kind.to_lowercase());
         let (group, version) = ("apps".into(), "v1".into());
         let target = TargetRef { group, version, kind: kind.into(), name, role: None, scales_role: false };
-        let workload = Workload { api, namespace, target, reach: reach.clone(), original: None };
-        let mut servers = Self { name: full_name, list: Vec::new(), fetcher, workload: Some(workload) };
+        let in_cluster = ClusterTarget { api, namespace, target, options: options.clone(), original: None };
+        let mut servers = Self { name: full_name, list: Vec::new(), fetcher, in_cluster: Some(in_cluster) };
         servers.refresh().await?;
         ensure!(!servers.list.is_empty(), "{} has no ready pod; wait for one, or scale it up", servers.name);
         Ok(servers)
@@ -173,10 +174,10 @@ impl Servers {
 
     /// Adds the pods that have become ready, and marks those that have left.
     pub async fn refresh(&mut self) -> Result<()> {
-        let Some(workload) = &mut self.workload else { return Ok(()) };
-        let (ready, all) = workload.pods().await?;
+        let Some(in_cluster) = &mut self.in_cluster else { return Ok(()) };
+        let LivePods { ready, all } = in_cluster.pods().await?;
         let original =
-            workload.original.get_or_insert_with(|| all.iter().map(|pod| pod.uid.clone()).collect());
+            in_cluster.original.get_or_insert_with(|| all.iter().map(|pod| pod.uid.clone()).collect());
         // Whatever answers at a name or address that another pod has taken over is that other pod.
         self.list.retain_mut(|server| {
             let Some(own) = &server.pod else { return true };
@@ -187,7 +188,8 @@ impl Servers {
         for pod in ready {
             if self.list.iter().flat_map(|server| &server.pod).all(|known| known.uid != pod.uid) {
                 let (name, is_new) = (format!("pod/{}", pod.name), !original.contains(&pod.uid));
-                let link = link_to(&pod, &workload.reach).with_context(|| format!("cannot read {name}"))?;
+                let link =
+                    link_to(&pod, &in_cluster.options).with_context(|| format!("cannot read {name}"))?;
                 self.list.push(Server { name, pod: Some(pod), is_new, has_left: false, link });
             }
         }
@@ -195,9 +197,13 @@ impl Servers {
     }
 }
 
-impl Workload {
-    /// Those that are ready, and all that are alive.
-    async fn pods(&self) -> Result<(Vec<Arc<Pod>>, Vec<Arc<Pod>>)> {
+struct LivePods {
+    ready: Vec<Arc<Pod>>,
+    all: Vec<Arc<Pod>>,
+}
+
+impl ClusterTarget {
+    async fn pods(&self) -> Result<LivePods> {
         if self.target.kind == "Pod" {
             let pods = self.api.of::<PodObject>(Some(&self.namespace));
             let doing = format!("get pod {} in namespace {}", self.target.name, self.namespace);
@@ -205,23 +211,21 @@ impl Workload {
                 .await
                 .map_err(|error| error.trouble("ApiUnavailable", &doing))?;
             let pod = Arc::new(Pod::from(pod));
-            return Ok((pod.ip.map(|_| pod.clone()).into_iter().collect(), vec![pod]));
+            return Ok(LivePods { ready: pod.ip.map(|_| pod.clone()).into_iter().collect(), all: vec![pod] });
         }
         let (_, members) = Members::list(&self.api, &self.namespace, &self.target).await?;
-        Ok((
-            members.servers.into_iter().map(|member| member.pod).filter(|pod| pod.ready).collect(),
-            members.all,
-        ))
+        let ready = members.servers.into_iter().map(|member| member.pod).filter(|pod| pod.ready).collect();
+        Ok(LivePods { ready, all: members.all })
     }
 }
 
-fn link_to(pod: &Arc<Pod>, reach: &Reach) -> Result<Link> {
-    let wanted = reach.port.as_ref().unwrap_or(&Port::Default);
+fn link_to(pod: &Arc<Pod>, options: &ScrapeOptions) -> Result<Link> {
+    let wanted = options.port.as_ref().unwrap_or(&Port::Default);
     let port = pod.port(wanted).with_context(|| match wanted {
         Port::Name(name) => format!("it has no port named {name}; give --port a number"),
         _ => "it has neither a port named metrics nor a single port; pass --port".into(),
     })?;
-    Ok(Link::to_pod(pod, reach.https, port, &format!("/{}", reach.path.trim_start_matches('/')))?)
+    Ok(Link::to_pod(pod, options.https, port, &format!("/{}", options.path.trim_start_matches('/')))?)
 }
 
 impl Fetcher {

@@ -16,7 +16,7 @@ use super::page::{PerPod, link_to};
 use super::{Context, Failure, Reply};
 use crate::api::PodEndpoint;
 use crate::cluster::{Member, Pod};
-use crate::metrics::orca::Report;
+use crate::metrics::orca::LoadReport;
 use crate::metrics::{Found, Lookup, Query};
 
 /// Unless the source has its own timeout. After this the probe is dropped, which takes it out of the engine's queue, and a new one is sent.
@@ -31,9 +31,9 @@ pub struct Probes {
 struct Prober {
     idle: Option<Session>,
     /// The last report, and when it came.
-    last: Option<(Duration, Report)>,
+    last: Option<(Duration, LoadReport)>,
     /// Holds one task at most, and ends it when the pod is forgotten.
-    flight: JoinSet<Result<(Session, Report), Failure>>,
+    flight: JoinSet<Result<(Session, LoadReport), Failure>>,
 }
 
 /// What a successful probe leaves for the next; after a failure the model is looked up again.
@@ -53,7 +53,7 @@ impl Probes {
         members: &[Member],
     ) -> Vec<Vec<Reply>> {
         let combine = |query: &Query| {
-            let known = Query { name: Report::bare(&query.name).to_owned(), ..query.clone() };
+            let known = Query { name: LoadReport::bare(&query.name).to_owned(), ..query.clone() };
             Lookup::new(&context.table, &known, None).exact().combine
         };
         let combines: &Vec<_> = &queries.iter().map(combine).collect();
@@ -81,7 +81,7 @@ impl Prober {
         endpoint: &PodEndpoint,
         terms: &Arc<Terms>,
         pod: &Arc<Pod>,
-    ) -> Result<&(Duration, Report), Failure> {
+    ) -> Result<&(Duration, LoadReport), Failure> {
         if self.flight.is_empty() {
             self.flight.spawn(probe(
                 context.clone(),
@@ -108,7 +108,7 @@ async fn probe(
     terms: Arc<Terms>,
     pod: Arc<Pod>,
     session: Option<Session>,
-) -> Result<(Session, Report), Failure> {
+) -> Result<(Session, LoadReport), Failure> {
     let mut session = match session {
         Some(session) => session,
         None => Session {
@@ -129,7 +129,7 @@ async fn probe(
         context.http.reply(&mut session.link, &terms, request, terms.timeout.unwrap_or(PATIENCE)).await?;
     success(&head)?;
     let report =
-        Report::parse(head.headers.get("endpoint-load-metrics").ok_or(Failure::NoReport)?.as_bytes())?;
+        LoadReport::parse(head.headers.get("endpoint-load-metrics").ok_or(Failure::NoReport)?.as_bytes())?;
     Ok((session, report))
 }
 

@@ -1,10 +1,10 @@
 use proptest::prelude::*;
 
-use crate::metrics::orca::{Report, ReportError};
+use crate::metrics::orca::{LoadReport, ReportError};
 use crate::metrics::{Absence, Aggregation};
 
 fn value(header: &str, key: &str, combine: Aggregation) -> Result<f64, Absence> {
-    Report::parse(header.as_bytes()).unwrap().value(key, combine)
+    LoadReport::parse(header.as_bytes()).unwrap().value(key, combine)
 }
 
 #[test]
@@ -28,8 +28,8 @@ fn repeats_combine_and_nan_is_no_value() {
     assert_eq!(value(header, "q", Aggregation::Sum), Ok(4.0));
     assert_eq!(value(header, "q", Aggregation::Avg), Ok(2.0));
     assert_eq!(value(header, "n", Aggregation::Max), Err(Absence::NotANumber));
-    assert_eq!(Report::parse(b"BIN CQAA"), Err(ReportError::UnknownFormat));
-    assert_eq!(Report::parse(b"JSON [1]"), Err(ReportError::BadJson));
+    assert_eq!(LoadReport::parse(b"BIN CQAA"), Err(ReportError::UnknownFormat));
+    assert_eq!(LoadReport::parse(b"JSON [1]"), Err(ReportError::BadJson));
 }
 
 proptest! {
@@ -48,7 +48,7 @@ proptest! {
 
     #[test]
     fn any_header_gives_a_usable_value_or_a_reason(header in "(TEXT |JSON )(q|=|,|1|-|e999|inf|[{}\":é ]){0,30}") {
-        if let Ok(Ok(value)) = Report::parse(header.as_bytes()).map(|report| report.value("q", Aggregation::Sum)) {
+        if let Ok(Ok(value)) = LoadReport::parse(header.as_bytes()).map(|report| report.value("q", Aggregation::Sum)) {
             prop_assert!(value.is_finite() && value >= 0.0);
         }
     }

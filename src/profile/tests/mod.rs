@@ -1,8 +1,8 @@
+mod comparisons;
 mod engine;
 mod files;
 mod pages;
 mod recording;
-mod verdicts;
 
 use super::{Reader, Reading};
 use crate::metrics::{Page, Table};

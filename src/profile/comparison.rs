@@ -18,7 +18,7 @@ const WALL_NOISE_SECONDS: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Verdict {
+pub enum Conclusion {
     None,
     Engine,
     Queueing,
@@ -27,7 +27,7 @@ pub enum Verdict {
     TooThin,
 }
 
-impl Verdict {
+impl Conclusion {
     pub fn is_regression(self) -> bool {
         matches!(self, Self::Engine | Self::Queueing | Self::Outside)
     }
@@ -35,7 +35,7 @@ impl Verdict {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
     pub reasons: Vec<String>,
     /// As a share: 0.1 is 10%.
     pub threshold: f64,
@@ -69,24 +69,24 @@ impl Loss {
 }
 
 impl Pair<'_> {
-    fn judge(&self) -> (Verdict, Vec<String>) {
+    fn judge(&self) -> (Conclusion, Vec<String>) {
         let flaws: Vec<_> = [("base", self.base), ("new", self.new)]
             .into_iter()
             .filter_map(|(name, run)| Some(format!("the {name} run {}", flaw(run)?)))
             .collect();
         if !flaws.is_empty() {
-            return (Verdict::TooThin, flaws);
+            return (Conclusion::TooThin, flaws);
         }
         let work = self.work();
         if let Some(differences) = self.proven(&work) {
-            return (Verdict::WorkloadsDiffer, with(differences, "run the same requests in both"));
+            return (Conclusion::WorkloadsDiffer, with(differences, "run the same requests in both"));
         }
 
         let (speeds, queue, latencies, pace) = (self.speeds(), self.queue(), self.latencies(), self.pace());
         let (slower, queued) = (self.proven(&speeds), self.proven(queue.as_slice()));
         if let Some(slow) = self.job_slowed_outside() {
             let lesser = slower.iter().chain(&queued).flatten().map(|lesser| format!("also, {lesser}"));
-            return (Verdict::Outside, with(slow, &self.outside()).into_iter().chain(lesser).collect());
+            return (Conclusion::Outside, with(slow, &self.outside()).into_iter().chain(lesser).collect());
         }
         // A fuller batch slows every token in it, and that is no fault of the engine.
         let load = self.heavier_load();
@@ -95,30 +95,30 @@ impl Pair<'_> {
                 .into_iter()
                 .flatten()
                 .map(|queued| format!("{queued}, which a slower engine can cause"));
-            return (Verdict::Engine, slower.iter().cloned().chain(queued).collect());
+            return (Conclusion::Engine, slower.iter().cloned().chain(queued).collect());
         }
         if let Some(queued) = queued {
             return (
-                Verdict::Queueing,
+                Conclusion::Queueing,
                 with(queued, load.as_deref().unwrap_or("the engine itself is no slower")),
             );
         }
         if let Some(late) = slower.or_else(|| self.proven(&latencies)) {
             return match load {
-                Some(load) => (Verdict::WorkloadsDiffer, with(late, &load)),
+                Some(load) => (Conclusion::WorkloadsDiffer, with(late, &load)),
                 None => self.inside(late),
             };
         }
         if speeds.is_empty() && latencies.is_empty() {
             return (
-                Verdict::TooThin,
+                Conclusion::TooThin,
                 vec!["the two runs have none of the engine's own times in common".into()],
             );
         }
         if let (Some(slow), Some(pace)) = (self.proven(pace.as_slice()), &pace) {
             return match self.request_growth() {
                 Some(growth) if growth > pace.share / 2.0 => self.inside(slow),
-                _ => (Verdict::Outside, with(slow, &self.outside())),
+                _ => (Conclusion::Outside, with(slow, &self.outside())),
             };
         }
 
@@ -129,11 +129,11 @@ impl Pair<'_> {
             .collect();
         if doubts.is_empty() {
             (
-                Verdict::None,
+                Conclusion::None,
                 vec![format!("nothing is worse by more than {}%", number(self.threshold * 100.0))],
             )
         } else {
-            (Verdict::TooThin, with(doubts, "profile for longer"))
+            (Conclusion::TooThin, with(doubts, "profile for longer"))
         }
     }
 
@@ -246,7 +246,7 @@ impl Pair<'_> {
     }
 
     /// For time lost between a request's arrival and its end, when no one cause passed the threshold.
-    fn inside(&self, symptoms: Vec<String>) -> (Verdict, Vec<String>) {
+    fn inside(&self, symptoms: Vec<String>) -> (Conclusion, Vec<String>) {
         let added = |figure| self.change(figure).map(|change| change.new - change.base);
         let in_queue =
             match (added(figures::QUEUE), added(figures::END_TO_END).or(added(figures::FIRST_TOKEN))) {
@@ -256,9 +256,9 @@ impl Pair<'_> {
                 }),
             };
         if in_queue {
-            (Verdict::Queueing, with(symptoms, "most of that is spent in the queue"))
+            (Conclusion::Queueing, with(symptoms, "most of that is spent in the queue"))
         } else {
-            (Verdict::Engine, with(symptoms, "most of that is spent in the engine, and not in its queue"))
+            (Conclusion::Engine, with(symptoms, "most of that is spent in the engine, and not in its queue"))
         }
     }
 

@@ -27,7 +27,7 @@ pub enum Quantity {
     Prefill,
     Inference,
     EndToEnd,
-    /// In a tally, this and those below are integrals over time.
+    /// In the totals of a run, this and those below are integrals over time.
     Running,
     Waiting,
     /// The servers that are running a request.
@@ -72,7 +72,7 @@ impl Batch {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct RunTotals {
     batches: Vec<Batch>,
     whole: Batch,
     rounds: u64,
@@ -80,7 +80,7 @@ pub struct Tally {
     joins: u32,
 }
 
-impl Tally {
+impl RunTotals {
     pub fn push(&mut self, round: Batch) {
         self.whole.join(&round);
         if self.rounds >> self.joins == MAX_BATCHES as u64 {

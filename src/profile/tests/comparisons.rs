@@ -1,5 +1,5 @@
 use super::engine::{Dialect, Run, USUAL};
-use crate::profile::{Comparison, Estimate, Profile, Timing, Verdict};
+use crate::profile::{Comparison, Conclusion, Estimate, Profile, Timing};
 
 /// With histograms and without, around a command and for a duration.
 fn setups() -> impl Iterator<Item = Run> {
@@ -9,7 +9,7 @@ fn setups() -> impl Iterator<Item = Run> {
 }
 
 #[track_caller]
-fn assert_verdict(base: &Profile, new: &Profile, expected: Verdict, words: &str) {
+fn assert_verdict(base: &Profile, new: &Profile, expected: Conclusion, words: &str) {
     let Comparison { verdict, reasons, .. } = Comparison::of(base, new, 0.1);
     assert!(
         verdict == expected && reasons.join("\n").contains(words),
@@ -22,11 +22,11 @@ fn a_slower_engine_a_longer_queue_and_a_slower_client_get_three_verdicts() {
     for usual in setups() {
         let (base, next) = (usual.profile(), Run { seed: 2, ..usual });
         let cases = [
-            (Run { token_seconds: 0.013, ..next }, Verdict::Engine, "time per output token went from"),
-            (Run { slots: 2, ..next }, Verdict::Queueing, "the engine itself is no slower"),
-            (Run { clients: 8, ..next }, Verdict::Queueing, "went from 0"),
-            (Run { pause_seconds: 0.4, ..next }, Verdict::Outside, "outside the engine"),
-            (Run { clients: 2, ..next }, Verdict::Outside, "outside the engine"),
+            (Run { token_seconds: 0.013, ..next }, Conclusion::Engine, "time per output token went from"),
+            (Run { slots: 2, ..next }, Conclusion::Queueing, "the engine itself is no slower"),
+            (Run { clients: 8, ..next }, Conclusion::Queueing, "went from 0"),
+            (Run { pause_seconds: 0.4, ..next }, Conclusion::Outside, "outside the engine"),
+            (Run { clients: 2, ..next }, Conclusion::Outside, "outside the engine"),
         ];
         for (run, verdict, words) in cases {
             assert_verdict(&base, &run.profile(), verdict, words);
@@ -39,7 +39,7 @@ fn two_runs_of_the_same_thing_get_no_verdict_with_or_without_a_queue() {
     for usual in setups().flat_map(|usual| [usual, Run { clients: 8, ..usual }]) {
         let base = usual.profile();
         for seed in 2..12 {
-            assert_verdict(&base, &Run { seed, ..usual }.profile(), Verdict::None, "more than 10%");
+            assert_verdict(&base, &Run { seed, ..usual }.profile(), Conclusion::None, "more than 10%");
         }
     }
 }
@@ -48,14 +48,14 @@ fn two_runs_of_the_same_thing_get_no_verdict_with_or_without_a_queue() {
 fn a_queue_that_grew_because_the_engine_slowed_is_laid_at_the_engine() {
     let crowded = Run { clients: 8, ..USUAL };
     let slower = Run { token_seconds: 0.015, ..crowded };
-    assert_verdict(&crowded.profile(), &slower.profile(), Verdict::Engine, "queue time went from");
+    assert_verdict(&crowded.profile(), &slower.profile(), Conclusion::Engine, "queue time went from");
 }
 
 #[test]
 fn a_job_that_lost_most_of_its_time_in_the_client_is_not_laid_at_a_slightly_slower_engine() {
     for usual in setups() {
         let both = Run { token_seconds: 0.012, pause_seconds: 1.0, ..usual };
-        let verdict = if usual.around_command { Verdict::Outside } else { Verdict::Engine };
+        let verdict = if usual.around_command { Conclusion::Outside } else { Conclusion::Engine };
         assert_verdict(&usual.profile(), &both.profile(), verdict, "time per output token went from");
     }
 }
@@ -64,7 +64,7 @@ fn a_job_that_lost_most_of_its_time_in_the_client_is_not_laid_at_a_slightly_slow
 fn an_improvement_is_no_regression() {
     for usual in setups() {
         let worse = Run { token_seconds: 0.02, slots: 2, pause_seconds: 0.3, ..usual };
-        assert_verdict(&worse.profile(), &usual.profile(), Verdict::None, "");
+        assert_verdict(&worse.profile(), &usual.profile(), Conclusion::None, "");
     }
 }
 
@@ -72,16 +72,16 @@ fn an_improvement_is_no_regression() {
 fn longer_answers_or_more_of_them_are_another_workload() {
     for usual in setups() {
         let longer = Run { output_tokens: 100, ..usual };
-        assert_verdict(&usual.profile(), &longer.profile(), Verdict::WorkloadsDiffer, "generated token");
+        assert_verdict(&usual.profile(), &longer.profile(), Conclusion::WorkloadsDiffer, "generated token");
     }
     let more = Run { requests: 300, ..USUAL };
-    assert_verdict(&USUAL.profile(), &more.profile(), Verdict::WorkloadsDiffer, "prompt tokens went from");
+    assert_verdict(&USUAL.profile(), &more.profile(), Conclusion::WorkloadsDiffer, "prompt tokens went from");
 }
 
 #[test]
 fn tokens_slowed_by_a_fuller_batch_are_not_laid_at_the_engine() {
     let fuller = Run { clients: 16, slots: 16, token_seconds: 0.013, ..USUAL };
-    assert_verdict(&USUAL.profile(), &fuller.profile(), Verdict::WorkloadsDiffer, "carries more load");
+    assert_verdict(&USUAL.profile(), &fuller.profile(), Conclusion::WorkloadsDiffer, "carries more load");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_run_that_is_short_failed_or_noisy_is_too_thin_to_judge() {
         (Profile { requests: Some(200.0), ..Profile::default() }, "none of the engine's own times"),
     ];
     for (new, words) in cases {
-        assert_verdict(&base, &new, Verdict::TooThin, words);
+        assert_verdict(&base, &new, Conclusion::TooThin, words);
     }
 }
 
@@ -122,14 +122,14 @@ fn latency_that_no_one_figure_explains_goes_to_where_most_of_it_was_spent() {
         }
     };
     let base = run(0.001, 1.0);
-    assert_verdict(&base, &run(0.003, 1.002), Verdict::None, "");
-    assert_verdict(&base, &run(0.003, 1.3), Verdict::Engine, "not in its queue");
-    assert_verdict(&base, &run(0.09, 1.15), Verdict::Queueing, "spent in the queue");
+    assert_verdict(&base, &run(0.003, 1.002), Conclusion::None, "");
+    assert_verdict(&base, &run(0.003, 1.3), Conclusion::Engine, "not in its queue");
+    assert_verdict(&base, &run(0.09, 1.15), Conclusion::Queueing, "spent in the queue");
 }
 
 #[test]
 fn the_threshold_decides_what_counts() {
     let (base, new) = (USUAL.profile(), Run { token_seconds: 0.0107, ..USUAL }.profile());
     let verdicts = [0.05, 0.1].map(|threshold| Comparison::of(&base, &new, threshold).verdict);
-    assert_eq!(verdicts, [Verdict::Engine, Verdict::None]);
+    assert_eq!(verdicts, [Conclusion::Engine, Conclusion::None]);
 }
