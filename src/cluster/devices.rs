@@ -1,4 +1,4 @@
-//! The accelerators that a pod asks for, and those in one replica of each kind of workload.
+//! The accelerators that a pod asks for, or that its template states.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ impl Devices {
         alone.fold(sum, |most, one| most.merged(&one, u32::max))
     }
 
-    fn of_template(template: &Value) -> Self {
+    pub(super) fn of_template(template: &Value) -> Self {
         let container = |container: &Value| {
             let each =
                 ["requests", "limits"].into_iter().filter_map(|key| container["resources"][key].as_object());
@@ -39,40 +39,6 @@ impl Devices {
         let [main, init] = ["containers", "initContainers"].map(|key| list(&template["spec"][key]));
         let sidecars = init.iter().filter(|one| one["restartPolicy"] == "Always");
         Self::of_pod(main.iter().chain(sidecars).map(container), init.iter().map(container))
-    }
-
-    /// One replica of a StormService's role.
-    pub(super) fn of_role(role: &Value) -> Self {
-        Self::of_template(&role["template"]).times(whole(&role["podGroupSize"], 1))
-    }
-
-    /// One replica of a workload, known by the shape of its spec. Nothing if that has no pod template.
-    pub(super) fn of_replica(spec: &Value) -> Option<Self> {
-        let (group, inner) = (&spec["leaderWorkerTemplate"], &spec["template"]["spec"]);
-        let sum = |first: Self, parts: &Value, each: fn(&Value) -> Self| {
-            Some(list(parts).iter().fold(first, |sum, part| sum.plus(&each(part), 1)))
-        };
-        if group.is_object() {
-            let worker = Self::of_template(&group["workerTemplate"]);
-            let leader = group.get("leaderTemplate").map_or(worker.clone(), Self::of_template);
-            Some(leader.plus(&worker, whole(&group["size"], 1).saturating_sub(1)))
-        } else if inner["roles"].is_array() {
-            sum(Self::default(), &inner["roles"], |role| {
-                Self::of_role(role).times(whole(&role["replicas"], 0))
-            })
-        } else if inner["headGroupSpec"].is_object() {
-            sum(
-                Self::of_template(&inner["headGroupSpec"]["template"]),
-                &inner["workerGroupSpecs"],
-                |workers| {
-                    let pods =
-                        whole(&workers["replicas"], 0).saturating_mul(whole(&workers["numOfHosts"], 1));
-                    Self::of_template(&workers["template"]).times(pods)
-                },
-            )
-        } else {
-            inner["containers"].is_array().then(|| Self::of_template(&spec["template"]))
-        }
     }
 
     fn merged(mut self, other: &Self, merge: impl Fn(u32, u32) -> u32) -> Self {
@@ -108,39 +74,10 @@ impl Devices {
     }
 }
 
-fn list(value: &Value) -> &[Value] {
+pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn whole(value: &Value, otherwise: u32) -> u32 {
+pub(super) fn count_or(value: &Value, otherwise: u32) -> u32 {
     value.as_u64().map_or(otherwise, |count| count.try_into().unwrap_or(u32::MAX))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_replica_has_the_gpus_of_all_its_pods() {
-        let container = |gpus: Value| json!({"resources": {"limits": {"nvidia.com/gpu": gpus, "rdma/ib": 1, "nvidia.com/gpumem": 3000}, "requests": {"nvidia.com/gpu": gpus}}});
-        let pod = |gpus: u32| json!({"spec": {"containers": [container(json!(gpus.to_string()))]}});
-        let with_init = json!({"spec": {"containers": [container(json!(1)), container(json!(2))], "initContainers": [container(json!(2))]}});
-        let roles = json!([{"replicas": 2, "podGroupSize": 2, "template": pod(8)}, {"replicas": 1, "template": pod(4)}]);
-        let ray = json!({"headGroupSpec": {"template": pod(1)}, "workerGroupSpecs": [{"replicas": 3, "template": pod(2)}]});
-        for (spec, gpus) in [
-            (json!({"template": with_init}), Some(3)),
-            (json!({"leaderWorkerTemplate": {"size": 4, "workerTemplate": pod(8)}}), Some(32)),
-            (
-                json!({"leaderWorkerTemplate": {"size": 3, "leaderTemplate": pod(0), "workerTemplate": pod(8)}}),
-                Some(16),
-            ),
-            (json!({"template": {"spec": {"roles": roles}}}), Some(36)),
-            (json!({"template": {"spec": ray}}), Some(7)),
-            (json!({"size": 3}), None),
-        ] {
-            assert_eq!(Devices::of_replica(&spec).map(|devices| devices.gpus()), gpus, "{spec}");
-        }
-    }
 }

@@ -1,16 +1,16 @@
 //! Which of the selected pods belong to a target, which of them serve, and as which replica.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use kube::api::{ListParams, PartialObjectMeta};
 
-use super::{Api, ApiError, Devices, Pod, PodObject, Scale, TargetKind, Trouble, controller_uid, read};
+use super::{
+    Api, ApiError, Devices, Ownership, Pod, PodObject, Scale, TargetKind, TargetResource, Trouble,
+    controller_uid, read,
+};
 use crate::api::TargetRef;
-
-pub const WORKER_INDEX: &str = "leaderworkerset.sigs.k8s.io/worker-index";
 
 /// The start-up time is the median of this many of the newest pods.
 const NEWEST_PODS: usize = 5;
@@ -56,12 +56,14 @@ impl Members {
         mut all: Vec<Arc<Pod>>,
         grand_owner: impl Fn(&str, &str) -> Option<String>,
     ) -> Self {
-        let owned = |pod: &Pod| match (target.group.as_str(), target.kind.as_str(), &pod.owner) {
-            ("apps", "Deployment", Some((name, uid))) => {
+        let kind = TargetKind::of(target);
+        let owned = |pod: &Pod| match (kind.ownership, &pod.owner) {
+            (Ownership::AllSelected, _) => true,
+            (_, None) => false,
+            (Ownership::Direct, Some((_, uid))) => *uid == scale.uid,
+            (Ownership::ThroughReplicaSets, Some((name, uid))) => {
                 grand_owner(name, uid).is_some_and(|uid| uid == scale.uid)
             }
-            ("apps", _, owner) => owner.as_ref().is_some_and(|(_, uid)| *uid == scale.uid),
-            _ => true,
         };
         all.retain(|pod| scale.selector.as_ref().is_some_and(|selector| selector.matches(pod)) && owned(pod));
         let add = |sum: Devices, pod: &Arc<Pod>| sum.plus(&pod.devices, 1);
@@ -72,29 +74,28 @@ impl Members {
 
         let mut fleet = Fleet { replicas: scale.replicas, ..Fleet::default() };
         let mut servers = Vec::new();
-        for (replica, pods) in
-            replicas(target, all.iter().filter(|pod| serves(target, pod))).into_iter().enumerate()
-        {
+        let serving = all.iter().filter(|pod| (kind.serves)(pod)).cloned().collect();
+        for (replica, pods) in (kind.group_pods)(target, serving).into_iter().enumerate() {
             fleet.created += 1;
             fleet.ready += u32::from(pods.iter().any(|pod| pod.ready));
-            servers.extend(pods.into_iter().map(|pod| Member { pod: pod.clone(), replica }));
+            servers.extend(pods.into_iter().map(|pod| Member { pod, replica }));
         }
         Self { servers, fleet, all, held, leaving }
     }
 
     /// A target's replicas and pods, read with plain requests where the controller has watches.
     pub async fn list(api: &Api, namespace: &str, target: &TargetRef) -> Result<(Scale, Self), Trouble> {
-        let kind = TargetKind::discover(api, target).await?;
-        let workload = kind.get(api, namespace, target).await?;
-        let target = &target.under(workload.replica_mode);
-        let scale = kind.scale(api, namespace, target, &workload).await?;
+        let resource = TargetResource::discover(api, target).await?;
+        let workload = resource.get(api, namespace, target).await?;
+        let target = &target.under(workload.roles.replica_mode);
+        let scale = resource.scale(api, namespace, target, &workload).await?;
         let (mut pods, mut sets) = (Vec::new(), Vec::new());
         if let Some(selector) = &scale.selector {
             let selected = ListParams::default().labels(&selector.to_string());
             let failed = |what| move |error: ApiError| error.trouble("ApiUnavailable", what);
             let all = api.of::<PodObject>(Some(namespace));
             pods = read(|| all.list(&selected)).await.map_err(failed("list pods"))?.items;
-            if target.kind == "Deployment" {
+            if resource.kind.ownership == Ownership::ThroughReplicaSets {
                 let all = api.of::<PartialObjectMeta<ReplicaSet>>(Some(namespace));
                 sets = read(|| all.list(&selected)).await.map_err(failed("list replicasets"))?.items;
             }
@@ -126,37 +127,6 @@ impl Members {
         newest.sort_unstable();
         newest.get(newest.len() / 2).copied()
     }
-}
-
-fn serves(target: &TargetRef, pod: &Pod) -> bool {
-    let is_first = |label| pod.label(label).is_none_or(|index| index == "0");
-    match target.kind.as_str() {
-        "RayClusterFleet" => pod.label("ray.io/node-type") == Some("head"),
-        "LeaderWorkerSet" => is_first(WORKER_INDEX),
-        "StormService" => is_first("stormservice.orchestration.aibrix.ai/pod-group-index"),
-        _ => true,
-    }
-}
-
-/// One more replica of a StormService is a whole role set; one more of a role is one pod in every
-/// role set. Counting such pods singly would multiply the answer by the pods in a replica.
-fn replicas<'a>(target: &TargetRef, serving: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<Vec<&'a Arc<Pod>>> {
-    if target.kind != "StormService" {
-        return serving.map(|pod| vec![pod]).collect();
-    }
-    let mut sets: Vec<Vec<&Arc<Pod>>> = Vec::new();
-    let mut places = HashMap::new();
-    for pod in serving {
-        let set = pod.label("roleset-name").unwrap_or(if target.scales_role { "" } else { &pod.name });
-        let place = *places.entry(set).or_insert(sets.len());
-        sets.resize_with(sets.len().max(place + 1), Vec::new);
-        sets[place].push(pod);
-    }
-    if !target.scales_role {
-        return sets;
-    }
-    let longest = sets.iter().map(Vec::len).max().unwrap_or(0);
-    (0..longest).map(|nth| sets.iter().filter_map(|set| set.get(nth).copied()).collect()).collect()
 }
 
 #[cfg(test)]

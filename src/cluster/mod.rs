@@ -4,6 +4,7 @@
 mod api;
 mod connection;
 mod devices;
+mod kinds;
 mod members;
 mod pod;
 mod selector;
@@ -14,11 +15,12 @@ mod workload;
 pub use api::{Api, ApiError, encode, once, read};
 pub use connection::Connection;
 pub use devices::Devices;
+pub use kinds::{Ownership, TargetKind};
 pub use members::{Fleet, Member, Members};
 pub use pod::{DELETION_COST, Pod, PodObject};
 pub use selector::Selector;
 pub use shutdown::Shutdown;
-pub use target::{FIELD_MANAGER, Scale, TargetKind, json_patch};
+pub use target::{FIELD_MANAGER, Scale, TargetResource, json_patch};
 pub use workload::Workload;
 
 /// A state that keeps the autoscaler from its work: a condition's reason and message.

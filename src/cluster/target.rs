@@ -1,20 +1,21 @@
 //! Discovering a target's kind, and reading and writing its replicas.
 
 use k8s_openapi::api::autoscaling::v1 as autoscaling;
-use kube::api::{ApiResource, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{ApiResource, GroupVersionKind, ObjectMeta, Patch, PatchParams, PostParams};
 use serde_json::json;
 
-use super::members::WORKER_INDEX;
-use super::{Api, ApiError, Devices, Selector, Trouble, Workload, once, read};
+use super::{Api, ApiError, Devices, Selector, TargetKind, Trouble, Workload, once, read};
 use crate::api::TargetRef;
 use crate::core::Revision;
-use crate::text::{clip, count, nearest};
+use crate::text::{count, nearest};
 
 pub const FIELD_MANAGER: &str = "inferscale";
 
+/// A kind as the cluster serves it.
 #[derive(Clone, Debug)]
-pub struct TargetKind {
-    pub resource: ApiResource,
+pub struct TargetResource {
+    pub kind: &'static TargetKind,
+    pub api_resource: ApiResource,
 }
 
 /// A target's replicas and pods, as of one resource version.
@@ -44,7 +45,7 @@ impl Scale {
     }
 }
 
-impl TargetKind {
+impl TargetResource {
     pub async fn discover(api: &Api, target: &TargetRef) -> Result<Self, Trouble> {
         let TargetRef { group, version, kind, .. } = target;
         let api_version = if group.is_empty() { version.clone() } else { format!("{group}/{version}") };
@@ -72,25 +73,19 @@ impl TargetKind {
         };
         // Refused here, before anything watches it: naming Secret as a target must not get Secrets listed.
         if !entries.iter().any(|(name, _)| name.strip_suffix("/scale") == Some(plural))
-            && kind != "StormService"
+            && TargetKind::of(target).needs_scale_subresource
         {
             let message =
                 format!("{kind} has no scale subresource; add one to its CRD, or pick another target");
             return Err(Trouble::new("NotScalable", message));
         }
-        Ok(Self {
-            resource: ApiResource {
-                group: group.clone(),
-                version: version.clone(),
-                kind: kind.clone(),
-                plural: (*plural).to_owned(),
-                api_version,
-            },
-        })
+        let api_resource =
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
+        Ok(Self { kind: TargetKind::of(target), api_resource })
     }
 
     pub async fn get(&self, api: &Api, namespace: &str, target: &TargetRef) -> Result<Workload, Trouble> {
-        let workloads = api.of_kind(&self.resource, Some(namespace));
+        let workloads = api.of_kind(&self.api_resource, Some(namespace));
         let object = read(|| workloads.get(&target.name)).await;
         object.map(Workload::from).map_err(|error| read_trouble(&error, namespace, target))
     }
@@ -104,65 +99,31 @@ impl TargetKind {
         target: &TargetRef,
         workload: &Workload,
     ) -> Result<Scale, Trouble> {
-        // A StormService that states no replicas runs one role set.
-        let role_sets = workload.replicas.unwrap_or(1);
-        let known = |replicas, selector| Scale {
+        let mut scale = Scale {
             uid: workload.uid.clone(),
             version: workload.version.clone(),
-            replicas,
-            selector,
-            revision: Some(workload.revision),
-            role_sets: target.scales_role.then_some(role_sets),
             devices: workload.devices.clone(),
-        };
-        let by_label = selector_by_convention(target);
-        let role = target.role.as_ref().map(|name| {
-            workload.roles.iter().find(|role| role.name == *name).ok_or_else(|| {
-                let roles: Vec<_> = workload.roles.iter().map(|role| clip(&role.name, 63)).collect();
-                let message = format!(
-                    "StormService/{} has no role {}; its roles are: {}",
-                    target.name,
-                    clip(name, 63),
-                    roles.join(", ")
-                );
-                Trouble::new("RoleNotFound", message)
-            })
-        });
-        match (role.transpose()?, workload.replicas) {
-            (Some(role), _) if target.scales_role => {
-                Ok(Scale { devices: Some(role.devices.times(role_sets)), ..known(role.replicas, by_label) })
-            }
-            (_, None) if target.kind == "StormService" => Ok(known(role_sets, by_label)),
-            (_, Some(replicas)) if target.group == "apps" => Ok(known(replicas, workload.selector.clone())),
-            _ => {
-                let mut scale = self.read_scale(api, namespace, target).await?;
-                // A LeaderWorkerSet's own selector leaves out its workers, and a shortage of GPUs may hit only those.
-                let whole = |selector: Selector| match target.kind.as_str() {
-                    "LeaderWorkerSet" => selector.without(WORKER_INDEX),
-                    _ => Some(selector),
-                };
-                scale.devices.clone_from(&workload.devices);
-                let own = scale.selector.and_then(whole);
-                scale.revision = (scale.version == workload.version).then_some(workload.revision);
-                let choices = if target.kind == "StormService" { [by_label, own] } else { [own, by_label] };
-                scale.selector = choices.into_iter().flatten().next().or_else(|| workload.selector.clone());
-                Ok(scale)
-            }
-        }
-    }
-
-    async fn read_scale(&self, api: &Api, namespace: &str, target: &TargetRef) -> Result<Scale, Trouble> {
-        let workloads = api.of_kind(&self.resource, Some(namespace));
-        let scale = read(|| workloads.get_scale(&target.name)).await;
-        let scale = scale.map_err(|error| read_trouble(&error, namespace, target))?;
-        Ok(Scale {
-            uid: scale.metadata.uid.unwrap_or_default(),
-            version: scale.metadata.resource_version.unwrap_or_default(),
-            // The API leaves a zero out.
-            replicas: scale.spec.and_then(|spec| spec.replicas?.try_into().ok()).unwrap_or(0),
-            selector: scale.status.and_then(|status| Selector::parse(&status.selector?)),
             ..Scale::default()
-        })
+        };
+        if let Some(role) = workload.roles.named_by(target)?.filter(|_| target.scales_role) {
+            scale.replicas = role.replicas;
+            scale.role_sets = Some(workload.roles.sets);
+            scale.devices = Some(role.devices.times(workload.roles.sets));
+        } else if let Some(replicas) = (self.kind.replicas)(workload) {
+            scale.replicas = replicas;
+        } else {
+            let workloads = api.of_kind(&self.api_resource, Some(namespace));
+            let published = read(|| workloads.get_scale(&target.name)).await;
+            let published = published.map_err(|error| read_trouble(&error, namespace, target))?;
+            scale.uid = published.metadata.uid.unwrap_or_default();
+            scale.version = published.metadata.resource_version.unwrap_or_default();
+            // The API leaves a zero out.
+            scale.replicas = published.spec.and_then(|spec| spec.replicas?.try_into().ok()).unwrap_or(0);
+            scale.selector = published.status.and_then(|status| Selector::parse(&status.selector?));
+        }
+        scale.revision = (scale.version == workload.version).then_some(workload.revision);
+        scale.selector = (self.kind.selector)(target, scale.selector).or_else(|| workload.selector.clone());
+        Ok(scale)
     }
 
     /// Sets the replicas if the target is still at `from.version`, and gives the new version.
@@ -176,14 +137,14 @@ impl TargetKind {
         replicas: u32,
     ) -> Result<String, ApiError> {
         let (workloads, field_manager) =
-            (api.of_kind(&self.resource, Some(namespace)), Some(FIELD_MANAGER.into()));
+            (api.of_kind(&self.api_resource, Some(namespace)), Some(FIELD_MANAGER.into()));
         let role =
-            target.scaled_role().and_then(|name| workload.roles.iter().position(|role| role.name == name));
+            target.scaled_role().and_then(|name| workload.roles.list.iter().find(|role| role.name == name));
         let written = match role {
-            Some(index) => {
+            Some(role) => {
                 let patch = json!([
                     {"op": "replace", "path": "/metadata/resourceVersion", "value": from.version},
-                    {"op": "add", "path": format!("/spec/template/spec/roles/{index}/replicas"), "value": replicas},
+                    {"op": "add", "path": role.replicas_path, "value": replicas},
                 ]);
                 let params = PatchParams { field_manager, ..PatchParams::default() };
                 once(workloads.patch(&target.name, &params, &json_patch(patch)?)).await?.metadata
@@ -211,18 +172,6 @@ pub fn json_patch(operations: serde_json::Value) -> Result<Patch<()>, ApiError> 
     serde_json::from_value(operations)
         .map(Patch::Json)
         .map_err(|error| ApiError::unanswered(error.to_string()))
-}
-
-/// Kinds whose pods carry a known label, even before their controller has published a selector.
-fn selector_by_convention(target: &TargetRef) -> Option<Selector> {
-    match (target.kind.as_str(), &target.role) {
-        ("StormService", None) => Some(Selector::equal("storm-service-name", &target.name)),
-        ("StormService", Some(role)) => {
-            Some(Selector::equal("storm-service-name", &target.name).and(Selector::equal("role-name", role)))
-        }
-        ("LeaderWorkerSet", _) => Some(Selector::equal("leaderworkerset.sigs.k8s.io/name", &target.name)),
-        _ => None,
-    }
 }
 
 fn read_trouble(error: &ApiError, namespace: &str, target: &TargetRef) -> Trouble {

@@ -7,7 +7,7 @@ use kube::api::ListParams;
 
 use super::report::Verdict;
 use crate::api::TargetRef;
-use crate::cluster::{Api, Members, Trouble, Workload, once};
+use crate::cluster::{Api, Members, TargetKind, Trouble, Workload, once};
 use crate::text::{clip, count};
 
 /// Pods are created within moments of a change; only a longer gap is worth an API call.
@@ -46,8 +46,7 @@ impl Capacity {
         let missing = fleet.replicas.saturating_sub(fleet.created);
         let failure = match &workload.creation_failure {
             Some(failure) => Ok(Some(failure.clone())),
-            // A Deployment would have said so in its conditions. Other kinds say it only in events.
-            None if missing == 0 || target.kind == "Deployment" => {
+            None if missing == 0 || TargetKind::of(target).reports_creation_failure => {
                 self.missing = None;
                 Ok(None)
             }

@@ -36,12 +36,12 @@ impl Target {
     }
 
     pub async fn view(&mut self, shared: &Shared) -> Result<View, Stale> {
-        let (reference, namespace) = (&self.written, &self.namespace);
+        let (api, reference, namespace) = (&shared.context.api, &self.written, &self.namespace);
         let kind = shared.watches.kind(&self.slot, reference).await?;
         kind.workloads.check(namespace)?;
         let workload = kind.workloads.get(namespace, &reference.name).filter(|workload| !workload.deleting);
         let workload = workload.ok_or_else(|| Trouble::not_found(namespace, reference))?;
-        self.reference = reference.under(workload.replica_mode);
+        self.reference = reference.under(workload.roles.replica_mode);
         let reference = &self.reference;
         // Where versions are not numbers, any other one counts as newer.
         let is_current = |known: &&Scale| {
@@ -51,7 +51,7 @@ impl Target {
         };
         let mut scale = match self.scale.as_ref().filter(is_current) {
             Some(known) => known.clone(),
-            None => Box::pin(kind.kind.scale(&shared.context.api, namespace, reference, &workload)).await?,
+            None => Box::pin(kind.resource.scale(api, namespace, reference, &workload)).await?,
         };
         scale.revision = (scale.version == workload.version).then_some(workload.revision);
         self.scale = Some(scale.clone());
@@ -60,20 +60,18 @@ impl Target {
 
     /// Sets the replicas. False if they changed under the decision, which is then void.
     pub async fn write(&mut self, shared: &Shared, view: &View, replicas: u32) -> Result<bool, Trouble> {
-        let (api, kind) = (&shared.context.api, &view.kind.kind);
+        let (api, gate, resource) = (&shared.context.api, &shared.gate, &view.kind.resource);
         let Self { reference, namespace, .. } = &*self;
         let mut scale = view.scale.clone();
         let mut written =
-            shared.gate.pass(kind.write(api, namespace, reference, &view.workload, &scale, replicas)).await;
+            gate.pass(resource.write(api, namespace, reference, &view.workload, &scale, replicas)).await;
         // A workload's status changes all the time while pods start. That is no reason to wait a round.
         if matches!(written, Err(ApiError { code: Some(409), .. })) {
-            let workload = kind.get(api, namespace, reference).await?;
-            scale = kind.scale(api, namespace, reference, &workload).await?;
+            let workload = resource.get(api, namespace, reference).await?;
+            scale = resource.scale(api, namespace, reference, &workload).await?;
             if (&scale.uid, scale.replicas) == (&view.scale.uid, view.scale.replicas) {
-                written = shared
-                    .gate
-                    .pass(kind.write(api, namespace, reference, &workload, &scale, replicas))
-                    .await;
+                written =
+                    gate.pass(resource.write(api, namespace, reference, &workload, &scale, replicas)).await;
             }
         }
         match written {

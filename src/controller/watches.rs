@@ -11,7 +11,7 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
 use super::autoscaler::{Autoscaler, workload_tag};
@@ -20,7 +20,9 @@ use super::cache::{Cache, Entry, Key, Stale, tag};
 use super::lock;
 use crate::api::budget::GpuBudget;
 use crate::api::{Config, PodAutoscaler, TargetRef};
-use crate::cluster::{Api, Members, Pod, PodObject, Scale, TargetKind, Trouble, Workload};
+use crate::cluster::{
+    Api, Members, Ownership, Pod, PodObject, Scale, TargetKind, TargetResource, Trouble, Workload,
+};
 
 /// How soon a kind that was not found is looked for again.
 const REDISCOVER: Duration = Duration::from_secs(4);
@@ -43,7 +45,7 @@ pub struct KindSlot(tokio::sync::Mutex<Option<(Instant, Discovery)>>);
 type Discovery = Result<Arc<WatchedKind>, Trouble>;
 
 pub struct WatchedKind {
-    pub kind: TargetKind,
+    pub resource: TargetResource,
     pub workloads: Cache<Workload>,
 }
 
@@ -51,29 +53,12 @@ impl Watches {
     /// Also gives the keys of autoscalers as they change.
     pub fn start(api: &Api, namespaces: &[String]) -> (Self, UnboundedReceiver<Key>) {
         let (sender, changes) = unbounded_channel();
-        let (autoscalers, hpas) =
-            (ApiResource::erase::<PodAutoscaler>(&()), ApiResource::erase::<HorizontalPodAutoscaler>(&()));
         let watches = Self {
-            autoscalers: Cache::start(
-                "podautoscalers",
-                namespaces,
-                |scope| api.of_kind(&autoscalers, scope),
-                Some(sender),
-            ),
-            budgets: Cache::start(
-                "gpubudgets",
-                &[],
-                |_| api.of_kind(&ApiResource::erase::<GpuBudget>(&()), None),
-                None,
-            ),
+            autoscalers: watch(api, &ApiResource::erase::<PodAutoscaler>(&()), namespaces, Some(sender)),
+            budgets: watch(api, &ApiResource::erase::<GpuBudget>(&()), &[], None),
             pods: Cache::start("pods", namespaces, |scope| api.of(scope), None),
             replica_sets: Cache::start("replicasets", namespaces, |scope| api.of(scope), None),
-            hpas: Cache::start(
-                "horizontalpodautoscalers",
-                namespaces,
-                |scope| api.of_kind(&hpas, scope),
-                None,
-            ),
+            hpas: watch(api, &ApiResource::erase::<HorizontalPodAutoscaler>(&()), namespaces, None),
             kinds: Mutex::default(),
             api: api.clone(),
             namespaces: namespaces.to_vec(),
@@ -98,15 +83,9 @@ impl Watches {
             Some((at, Err(trouble))) if at.elapsed() < REDISCOVER => return Err(trouble.clone()),
             _ => {}
         }
-        let found = Box::pin(TargetKind::discover(&self.api, target)).await.map(|kind| {
-            let resource = &kind.resource;
-            let workloads = Cache::start(
-                &resource.plural,
-                &self.namespaces,
-                |scope| self.api.of_kind(resource, scope),
-                None,
-            );
-            Arc::new(WatchedKind { kind, workloads })
+        let found = Box::pin(TargetResource::discover(&self.api, target)).await.map(|resource| {
+            let workloads = watch(&self.api, &resource.api_resource, &self.namespaces, None);
+            Arc::new(WatchedKind { resource, workloads })
         });
         *known = Some((Instant::now(), found.clone()));
         found
@@ -120,7 +99,7 @@ impl Watches {
         scale: &Scale,
     ) -> Result<(Members, u64), Stale> {
         let mut epoch = self.pods.check(namespace)?;
-        if target.kind == "Deployment" {
+        if TargetKind::of(target).ownership == Ownership::ThroughReplicaSets {
             epoch += self.replica_sets.check(namespace)?;
         }
         let candidates =
@@ -140,7 +119,7 @@ impl Watches {
         scale: &Scale,
     ) -> Result<(), Stale> {
         let Some(selector) = &scale.selector else { return Ok(()) };
-        if target.kind == "Deployment" {
+        if TargetKind::of(target).ownership == Ownership::ThroughReplicaSets {
             self.replica_sets.confirm(self.api.of(Some(namespace)), namespace, selector).await?;
         }
         self.pods.confirm(self.api.of(Some(namespace)), namespace, selector).await
@@ -151,10 +130,10 @@ impl Watches {
     pub fn outages(&self) -> Vec<(Stale, Duration)> {
         let mut all = [self.autoscalers.outages(), self.pods.outages(), self.replica_sets.outages()].concat();
         let kinds = lock(&self.kinds);
-        for slot in
-            kinds.iter().filter(|([group, ..], _)| group == "apps").filter_map(|(_, slot)| slot.upgrade())
-        {
-            if let Ok(Some((_, Ok(watched)))) = slot.0.try_lock().as_deref() {
+        for slot in kinds.values().filter_map(Weak::upgrade) {
+            if let Ok(Some((_, Ok(watched)))) = slot.0.try_lock().as_deref()
+                && watched.resource.kind.is_built_in
+            {
                 all.extend(
                     watched.workloads.outages().into_iter().filter(|(_, unanswered)| !unanswered.is_zero()),
                 );
@@ -205,6 +184,15 @@ impl Watches {
         let hpas = self.hpas.find(namespace, [tag(&wanted)]);
         Ok(hpas.iter().find(|hpa| hpa.target == wanted && !target.scales_role).map(|hpa| hpa.name.clone()))
     }
+}
+
+fn watch<E: Entry<Object = DynamicObject>>(
+    api: &Api,
+    kind: &ApiResource,
+    namespaces: &[String],
+    changes: Option<UnboundedSender<Key>>,
+) -> Cache<E> {
+    Cache::start(&kind.plural, namespaces, |scope| api.of_kind(kind, scope), changes)
 }
 
 impl Entry for Pod {

@@ -33,7 +33,7 @@ impl Writers {
         hpa: Result<Option<String>, Stale>,
     ) -> Verdict {
         let managers =
-            if target.scales_role { &view.workload.role_managers } else { &view.workload.replica_managers };
+            if target.scales_role { &view.workload.roles.managers } else { &view.workload.replica_managers };
         let others: Vec<_> =
             managers.iter().map(String::as_str).filter(|manager| *manager != FIELD_MANAGER).collect();
         let changed = self

@@ -1,0 +1,11 @@
+//! A Deployment, which owns its pods through ReplicaSets.
+
+use super::interface::{Ownership, TargetKind};
+use super::replica_set;
+
+pub const KIND: TargetKind = TargetKind {
+    matches: |target| target.group == "apps" && target.kind == "Deployment",
+    reports_creation_failure: true,
+    ownership: Ownership::ThroughReplicaSets,
+    ..replica_set::KIND
+};

@@ -1,0 +1,48 @@
+//! What differs from one kind of target to the next.
+
+use std::sync::Arc;
+
+use kube::api::DynamicObject;
+use serde_json::Value;
+
+use crate::api::TargetRef;
+use crate::cluster::workload::Roles;
+use crate::cluster::{Devices, Pod, Selector, Workload};
+
+/// A kind states the fields in which it differs from `generic::KIND`.
+#[derive(Debug)]
+pub struct TargetKind {
+    pub matches: fn(&TargetRef) -> bool,
+    /// Whether it is part of Kubernetes, so that a failing watch of it is an outage of the controller.
+    pub is_built_in: bool,
+    pub needs_scale_subresource: bool,
+    /// Whether its conditions say why pods cannot be created. If not, its events are searched.
+    pub reports_creation_failure: bool,
+    pub ownership: Ownership,
+    /// Its replicas, if they are known without reading the `scale` subresource.
+    pub replicas: fn(&Workload) -> Option<u32>,
+    /// Selects all its pods, given the selector that the `scale` subresource publishes.
+    /// If this gives nothing, `spec.selector` is used.
+    pub selector: fn(&TargetRef, Option<Selector>) -> Option<Selector>,
+    /// Whether a pod takes requests, and so has metrics to read.
+    pub serves: fn(&Pod) -> bool,
+    /// Groups the serving pods into what one more replica would add.
+    pub group_pods: fn(&TargetRef, Pods) -> Vec<Pods>,
+    /// The devices of one replica, if the spec has this kind's shape. If no kind knows the shape,
+    /// the devices of running pods are counted.
+    pub devices: fn(&Value) -> Option<Devices>,
+    /// The parts that can be scaled separately, if the object has this kind's shape.
+    pub roles: fn(&DynamicObject) -> Option<Roles>,
+}
+
+pub type Pods = Vec<Arc<Pod>>;
+
+/// Which of the selected pods belong to a workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ownership {
+    AllSelected,
+    /// Those whose controller is the workload.
+    Direct,
+    /// Those whose controller is one of the workload's ReplicaSets.
+    ThroughReplicaSets,
+}
