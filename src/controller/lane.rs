@@ -216,7 +216,7 @@ impl Session {
         watches.autoscalers.check(namespace)?;
         let View { scale: before, workload, .. } = self.target.view(shared).await?;
         let reference = &self.target.reference;
-        if let Some(senior) = watches.senior_to(autoscaler, reference, workload.roles.replica_mode) {
+        if let Some(senior) = watches.senior_to(autoscaler, reference, &workload) {
             let message = format!(
                 "PodAutoscaler {senior} is older and already scales {reference}; delete one of the two"
             );

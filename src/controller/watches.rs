@@ -5,6 +5,7 @@
 //! ```
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -40,7 +41,11 @@ pub struct Watches {
 }
 
 #[derive(Default)]
-pub struct KindSlot(tokio::sync::Mutex<Option<(Instant, Discovery)>>);
+pub struct KindSlot {
+    discovery: tokio::sync::Mutex<Option<(Instant, Discovery)>>,
+    /// The last discovery found no such kind at this version. This can be read during the next one.
+    is_unknown: AtomicBool,
+}
 
 type Discovery = Result<Arc<WatchedKind>, Trouble>;
 
@@ -77,7 +82,7 @@ impl Watches {
 
     /// The target's kind, discovered and watched on first use.
     pub async fn kind(&self, slot: &KindSlot, target: &TargetRef) -> Result<Arc<WatchedKind>, Trouble> {
-        let mut known = slot.0.lock().await;
+        let mut known = slot.discovery.lock().await;
         match &*known {
             Some((_, Ok(watched))) => return Ok(watched.clone()),
             Some((at, Err(trouble))) if at.elapsed() < REDISCOVER => return Err(trouble.clone()),
@@ -87,6 +92,7 @@ impl Watches {
             let workloads = watch(&self.api, &resource.api_resource, &self.namespaces, None);
             Arc::new(WatchedKind { resource, workloads })
         });
+        slot.is_unknown.store(found.as_ref().is_err_and(|trouble| trouble.reason == "UnknownKind"), Relaxed);
         *known = Some((Instant::now(), found.clone()));
         found
     }
@@ -131,7 +137,7 @@ impl Watches {
         let mut all = [self.autoscalers.outages(), self.pods.outages(), self.replica_sets.outages()].concat();
         let kinds = lock(&self.kinds);
         for slot in kinds.values().filter_map(Weak::upgrade) {
-            if let Ok(Some((_, Ok(watched)))) = slot.0.try_lock().as_deref()
+            if let Ok(Some((_, Ok(watched)))) = slot.discovery.try_lock().as_deref()
                 && watched.resource.kind.is_built_in
             {
                 all.extend(
@@ -161,17 +167,17 @@ impl Watches {
         self.pods.get(&pod.namespace, &pod.name).is_none_or(|now| now.gone || now.uid != pod.uid)
     }
 
-    /// The name of a valid autoscaler that has a better claim on the same replicas.
-    pub fn senior_to(
-        &self,
-        own: &Autoscaler,
-        target: &TargetRef,
-        replica_mode: Option<bool>,
-    ) -> Option<String> {
+    /// The name of a valid autoscaler that has a better claim on the same replicas. One that names a
+    /// role or an API version that does not exist cannot act on them, and so has no claim.
+    pub fn senior_to(&self, own: &Autoscaler, target: &TargetRef, workload: &Workload) -> Option<String> {
+        let competes = |other: &TargetRef| {
+            other.under(workload.roles.replica_mode).replicas() == target.replicas()
+                && workload.roles.named_by(other).is_ok()
+                && (other.version == target.version || !self.slot(other).is_unknown.load(Relaxed))
+        };
         let mut rivals = self.autoscalers.find(&own.namespace, [workload_tag(target)]);
         rivals.retain(|rival| {
-            let mut pools = rival.parsed.config.iter().flat_map(Config::pools);
-            pools.any(|pool| pool.target.under(replica_mode).replicas() == target.replicas())
+            rival.parsed.config.iter().flat_map(Config::pools).any(|pool| competes(&pool.target))
         });
         let first = rivals.into_iter().min_by(|a, b| (a.seniority, &a.name).cmp(&(b.seniority, &b.name)))?;
         (first.name != own.name).then(|| first.name.clone())

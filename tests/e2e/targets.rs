@@ -142,12 +142,18 @@ fn a_storm_service_scales_by_role_by_one_roles_load_and_as_a_whole() {
         "StormService",
         json!({"replicas": 1, "template": {"spec": {"roles": roles}}}),
     );
-    for role in ["prefill", "decode", "router"] {
+    let create = |role| {
         scene.create(&on_queue(
             role,
             json!({"scaleTargetRef": target, "subTargetSelector": {"roleName": role}}),
-        ));
-    }
+        ))
+    };
+    // The oldest names a role that does not exist, and must never stand in the way of the others.
+    // Creation times are whole seconds.
+    create("router");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    create("prefill");
+    create("decode");
     assert_has(&scene.reports("router", "AbleToScale", "RoleNotFound"), "its roles are: decode, prefill");
     assert_has(
         &scene.reports("prefill", "AbleToScale", "Forbidden"),
@@ -194,6 +200,11 @@ fn a_kind_whose_crd_arrives_later_is_found_and_one_without_scale_is_refused() {
         ]),
         &[],
     );
+    // This one is older than `late`, but its version is never served, so it must not stand in the way.
+    scene.create(&on_queue(
+        "unserved",
+        json!({"scaleTargetRef": {"apiVersion": "late.example.com/v2", "kind": "Pool", "name": "model"}}),
+    ));
     scene.create(&on_queue("late", json!({"scaleTargetRef": {"apiVersion": "late.example.com/v1alpha1", "kind": "Pool", "name": "model"}})));
     scene.create(&on_queue("secret", json!({"scaleTargetRef": {"apiVersion": "v1", "kind": "Secret"}})));
     scene.create(&on_queue("typo", json!({"scaleTargetRef": {"kind": "deployment"}})));
