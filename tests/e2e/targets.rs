@@ -207,7 +207,7 @@ fn a_kind_whose_crd_arrives_later_is_found_and_one_without_scale_is_refused() {
     ));
     scene.create(&on_queue("late", json!({"scaleTargetRef": {"apiVersion": "late.example.com/v1alpha1", "kind": "Pool", "name": "model"}})));
     scene.create(&on_queue("secret", json!({"scaleTargetRef": {"apiVersion": "v1", "kind": "Secret"}})));
-    scene.create(&on_queue("typo", json!({"scaleTargetRef": {"kind": "deployment"}})));
+    scene.create(&on_queue("typo", json!({"scaleTargetRef": {"kind": "Deploymnet"}})));
     scene.create(&on_queue(
         "ungranted",
         json!({"scaleTargetRef": {"apiVersion": "v1", "kind": "ReplicationController"}}),
