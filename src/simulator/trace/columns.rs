@@ -84,59 +84,75 @@ pub struct Columns {
     pub cache_hit: Option<usize>,
 }
 
-/// The place of the first of the `known` names that the header has. A dotted name is known by its last part too.
-fn position(names: &[impl AsRef<str>], known: &[&str]) -> Option<usize> {
-    let find = |part: fn(&str) -> &str| {
-        let keys: Vec<_> = names.iter().map(|name| key(part(name.as_ref()))).collect();
-        known.iter().find_map(|name| keys.iter().position(|key| key == name))
-    };
-    find(|name| name)
-        .or_else(|| find(|name| name.rsplit('.').next().filter(|_| !name.contains(' ')).unwrap_or(name)))
-}
-
-/// The time column, and the unit that its name states.
-pub fn time(names: &[impl AsRef<str>]) -> Option<(usize, Option<TimeUnit>)> {
-    let keys: Vec<_> = names.iter().map(|name| key(name.as_ref())).collect();
-    let is = |key: &String, name, suffix| !key.is_empty() && key.strip_suffix(suffix) == Some(name);
-    TIME.iter().find_map(|name| {
-        UNITS
-            .iter()
-            .find_map(|(suffix, unit)| Some((keys.iter().position(|key| is(key, *name, *suffix))?, *unit)))
-    })
-}
-
-pub fn count(names: &[impl AsRef<str>]) -> Option<usize> {
-    names.iter().position(|name| COUNT.contains(&&*key(name.as_ref())))
-}
-
 impl Columns {
     /// Of a row's time, prompt, output, model, count and cache hit.
     pub fn places(&self) -> [Option<usize>; 6] {
         let [time, prompt, output] = self.indexes.map(Some);
         [time, prompt, output, self.model, self.count, self.cache_hit]
     }
+}
+
+/// The names in a header, or the keys of a JSON object.
+pub struct Header<'a> {
+    names: Vec<&'a str>,
+    keys: Vec<String>,
+    /// The key of each name's last part: `inputtokens` for `gen_ai.usage.input_tokens`.
+    last_parts: Vec<String>,
+}
+
+impl<'a> Header<'a> {
+    pub fn new(names: &'a [impl AsRef<str>]) -> Self {
+        let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
+        let last_part =
+            |name: &&str| key(name.rsplit('.').next().filter(|_| !name.contains(' ')).unwrap_or(name));
+        Self {
+            keys: names.iter().copied().map(key).collect(),
+            last_parts: names.iter().map(last_part).collect(),
+            names,
+        }
+    }
+
+    /// The place of the first of the `known` names that the header has. A whole name wins over a last part.
+    fn position(&self, known: &[&str]) -> Option<usize> {
+        let find = |keys: &[String]| known.iter().find_map(|name| keys.iter().position(|key| key == name));
+        find(&self.keys).or_else(|| find(&self.last_parts))
+    }
+
+    /// The time column, and the unit that its name states.
+    pub fn time(&self) -> Option<(usize, Option<TimeUnit>)> {
+        let place = |name, suffix| {
+            self.keys.iter().position(|key| !key.is_empty() && key.strip_suffix(suffix) == Some(name))
+        };
+        TIME.iter()
+            .find_map(|name| UNITS.iter().find_map(|(suffix, unit)| Some((place(*name, *suffix)?, *unit))))
+    }
+
+    /// The column that says how many requests a row stands for.
+    pub fn count(&self) -> Option<usize> {
+        self.keys.iter().position(|key| COUNT.contains(&key.as_str()))
+    }
 
     /// `None` for a line that is no header, and an error for a header that is incomplete.
-    pub fn find(names: &[impl AsRef<str>]) -> Result<Option<Self>> {
-        let keys: Vec<_> = names.iter().map(|name| key(name.as_ref())).collect();
-        let [prompt, output] = [PROMPT, OUTPUT].map(|known| position(names, known));
-        let missing = match (time(names), prompt, output) {
+    pub fn columns(&self) -> Result<Option<Columns>> {
+        let Self { names, keys, .. } = self;
+        let [prompt, output] = [PROMPT, OUTPUT].map(|known| self.position(known));
+        let missing = match (self.time(), prompt, output) {
             (Some((time, unit)), Some(prompt), Some(output)) => {
                 let indexes = [time, prompt, output];
                 if let Some(&twice) = indexes.iter().find(|&&i| keys[i + 1..].contains(&keys[i])) {
-                    bail!("the header has {} twice; remove or rename one", quote(names[twice].as_ref()));
+                    bail!("the header has {} twice; remove or rename one", quote(names[twice]));
                 }
-                return Ok(Some(Self {
+                return Ok(Some(Columns {
                     indexes,
-                    date: position(names, &["date"]).filter(|_| keys[time] == "time"),
+                    date: self.position(&["date"]).filter(|_| keys[time] == "time"),
                     width: names.len(),
                     unit,
                     mooncake: indexes.map(|i| keys[i].as_str())
                         == ["timestamp", "inputlength", "outputlength"],
                     empty_reply_is_failure: keys[output] == "responsetokens",
-                    model: position(names, MODEL),
-                    count: count(names),
-                    cache_hit: position(names, &["cachehit"]),
+                    model: self.position(MODEL),
+                    count: self.count(),
+                    cache_hit: self.position(&["cachehit"]),
                 }));
             }
             (None, Some(_), Some(_)) => "timestamp",
@@ -144,7 +160,7 @@ impl Columns {
             (Some(_), Some(_), None) => "output_tokens",
             _ => return Ok(None),
         };
-        let found: Vec<_> = names.iter().take(12).map(|name| quote(name.as_ref())).collect();
+        let found: Vec<_> = names.iter().take(12).map(|name| quote(name)).collect();
         bail!("the header ({}) has no {missing} column; add it, or give a column that name", found.join(", "))
     }
 }

@@ -9,7 +9,7 @@ use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::columns::{self, Columns};
+use super::columns::{self, Columns, Header};
 use super::rows::Rows;
 use super::{Options, TimeUnit, Trace, text};
 use crate::simulator::Lengths;
@@ -20,6 +20,43 @@ const DEEPEST: usize = 3;
 
 /// Values stay unparsed, because most of a Mooncake line is a list of hashes that is not needed.
 type Fields<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
+
+/// How a JSON file holds its requests.
+pub enum Layout {
+    Array,
+    /// One object a line.
+    Lines,
+    /// One object for the whole file, as in a benchmark's result.
+    Document,
+}
+
+impl Layout {
+    /// The layout of a file that opens with `line`, which may be cut short. `None` if it is not JSON.
+    pub fn of(line: &str) -> Option<Self> {
+        let is_cut = !line.ends_with('\n');
+        let line = line.trim_start_matches('\u{feff}').trim();
+        let opening: String = line.split_whitespace().take(2).collect();
+        if line == "[" || opening.starts_with("[{") || opening.starts_with("[]") {
+            return Some(Self::Array);
+        }
+        if !line.starts_with('{') {
+            return None;
+        }
+        let is_benchmark = line.contains("\"input_lens\"") || line.contains("\"num_prompts\"");
+        let goes_on = line == "{"
+            || (is_cut && serde_json::from_str::<IgnoredAny>(line).is_err_and(|error| error.is_eof()));
+        Some(if is_benchmark || goes_on { Self::Document } else { Self::Lines })
+    }
+
+    /// Reads `text`, which begins at line `first_line` of its file.
+    pub fn read(self, text: impl BufRead, first_line: usize, options: &Options) -> Result<Trace> {
+        match self {
+            Self::Array => read_array(text, options),
+            Self::Lines => read_lines(text, first_line, options),
+            Self::Document => read_document(text, options),
+        }
+    }
+}
 
 /// An object's fields, with those of the objects in it under dotted keys.
 fn flatten<'a>(json: &'a str, prefix: &str, depth: usize, all: &mut Fields<'a>) -> serde_json::Result<()> {
@@ -74,7 +111,7 @@ impl Objects<'_> {
     fn push_fields(&mut self, fields: &Fields, is_plan: bool) -> Result<()> {
         if self.found.is_none() {
             let names: Vec<_> = fields.keys().collect();
-            match Columns::find(&names).and_then(|columns| columns.context(columns::EXPECTED)) {
+            match Header::new(&names).columns().and_then(|columns| columns.context(columns::EXPECTED)) {
                 Ok(columns) => {
                     let keys = columns.places().map(|place| Some(names[place?].to_string()));
                     // A plan's times are milliseconds.
@@ -107,7 +144,7 @@ impl Objects<'_> {
     }
 }
 
-pub fn read_lines(mut text: impl BufRead, first_line: usize, options: &Options) -> Result<Trace> {
+fn read_lines(mut text: impl BufRead, first_line: usize, options: &Options) -> Result<Trace> {
     let (mut objects, mut line) = (Objects { options, found: None, strangers: (0, None) }, Vec::new());
     for number in first_line.. {
         if !text::read_line(&mut text, &mut line).with_context(|| format!("line {number}"))? {
@@ -142,7 +179,7 @@ impl<'de> Visitor<'de> for &mut Objects<'_> {
     }
 }
 
-pub fn read_array(text: impl Read, options: &Options) -> Result<Trace> {
+fn read_array(text: impl Read, options: &Options) -> Result<Trace> {
     let mut objects = Objects { options, found: None, strangers: (0, None) };
     let mut json = serde_json::Deserializer::from_reader(text);
     json.deserialize_seq(&mut objects).and_then(|()| json.end())?;
@@ -157,16 +194,8 @@ struct Benchmark {
     data: Option<IgnoredAny>,
 }
 
-/// Whether a first line, or the start of one that is not `whole`, is for [`read_document`].
-pub fn opens_document(line: &str, whole: bool) -> bool {
-    line.trim() == "{"
-        || line.contains("\"input_lens\"")
-        || line.contains("\"num_prompts\"")
-        || (!whole && serde_json::from_str::<IgnoredAny>(line).is_err_and(|error| error.is_eof()))
-}
-
 /// One object that is no request, or that takes more than a line.
-pub fn read_document(text: impl Read, options: &Options) -> Result<Trace> {
+fn read_document(text: impl Read, options: &Options) -> Result<Trace> {
     let mut json = serde_json::Deserializer::from_reader(text);
     let document = Benchmark::deserialize(&mut json)
         .map_err(|error| anyhow!("not a JSON object ({error}); write one request a line"))?;
@@ -190,7 +219,7 @@ pub fn read_document(text: impl Read, options: &Options) -> Result<Trace> {
         times.len() == prompts.len() && times.len() == outputs.len(),
         "start_times, input_lens and output_lens differ in length"
     );
-    let columns = Columns::find(&["time_s", "input", "output"])?.context(columns::EXPECTED)?;
+    let columns = Header::new(&["time_s", "input", "output"]).columns()?.context(columns::EXPECTED)?;
     let mut rows = Rows::new(&Columns { empty_reply_is_failure: true, ..columns }, options)?;
     for ((time, prompt), output) in times.iter().zip(prompts).zip(outputs) {
         match output {

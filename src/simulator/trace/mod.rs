@@ -3,6 +3,7 @@
 //! The content decides the format, never the file name.
 
 mod columns;
+mod date;
 mod json;
 mod number;
 mod rates;
@@ -20,7 +21,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use self::columns::Columns;
+use self::columns::Header;
 pub use self::rates::Rates;
 pub use self::text::open;
 pub use self::time::TimeUnit;
@@ -68,37 +69,28 @@ pub fn read(input: impl Read, options: Options) -> Result<Trace> {
         line.clear();
         text.by_ref().take(text::MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
         let content = String::from_utf8_lossy(&line);
-        let content = content.trim_matches(['\n', '\u{feff}']);
-        let opens = |with: &[&str]| {
-            with.iter().any(|start| content.split_whitespace().take(2).collect::<String>().starts_with(start))
-        };
-        if opens(&["[{", "[]"]) || content.trim() == "[" {
-            return json::read_array(line.chain(text), &options);
-        } else if opens(&["{"]) {
-            let is_document = json::opens_document(content, line.ends_with(b"\n"));
-            let whole = line.chain(text);
-            return if is_document {
-                json::read_document(whole, &options)
-            } else {
-                json::read_lines(whole, number, &options)
-            };
+        if let Some(layout) = json::Layout::of(&content) {
+            return layout.read(line.chain(text), number, &options);
         }
-        text::check_length(&line)?;
+        text::check_line(&line)?;
         for separator in table::SEPARATORS {
-            let names = table::split(content, separator);
-            if let Some(columns) = Columns::find(&names)? {
+            let names = table::split(&content, separator);
+            let header = Header::new(&names);
+            if let Some(columns) = header.columns()? {
                 return table::read(text, separator, &columns, number, &options);
-            } else if names.len() > 1 && columns::time(&names).is_some() && columns::count(&names).is_some() {
+            } else if header.time().is_some() && header.count().is_some() {
                 bail!("this table counts requests, and a trace has a row for each; give it to --rates");
             }
         }
         if first.is_none() && !content.trim().is_empty() {
-            first = Some(quote(content));
+            first = Some(quote(content.trim_end_matches(['\r', '\n'])));
         }
     }
     match first {
         None => bail!("the trace is empty"),
-        Some(first) => bail!("found no header in a file that starts {first}; {}", columns::EXPECTED),
+        Some(first) => {
+            bail!("found no header in a file that starts {first}; {}; {}", columns::EXPECTED, text::FORMATS)
+        }
     }
 }
 

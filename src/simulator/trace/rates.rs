@@ -6,8 +6,9 @@ use std::io::{BufRead, Read};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
+use super::columns::Header;
 use super::time::Clock;
-use super::{HEADER_LINES, TimeUnit, columns, number, quote, table, text};
+use super::{HEADER_LINES, TimeUnit, number, quote, table, text};
 use crate::simulator::curve::{Curve, Piece};
 use crate::simulator::{MAX_SECONDS, seconds};
 use crate::text::{clip, count};
@@ -74,15 +75,14 @@ impl Rates {
         for number in 1..=HEADER_LINES {
             text::read_line(&mut text, &mut line)?;
             for separator in table::SEPARATORS {
-                let names =
-                    table::split(String::from_utf8_lossy(&line).trim_matches(['\n', '\u{feff}']), separator);
-                if let Some((time, stated)) = columns::time(&names).filter(|_| names.len() > 1) {
+                let names = table::split(&String::from_utf8_lossy(&line), separator);
+                if let Some((time, stated)) = Header::new(&names).time().filter(|_| names.len() > 1) {
                     rates.add_table(text, separator, number, &names, (time, unit.or(stated)))?;
                     return Ok(rates);
                 }
             }
         }
-        bail!("found no header; {EXPECTED}")
+        bail!("found no header; {EXPECTED}; {}", text::FORMATS)
     }
 
     pub fn add_reply(&mut self, json: impl Read) -> Result<()> {
@@ -104,9 +104,10 @@ impl Rates {
         names: &[String],
         (time, unit): (usize, Option<TimeUnit>),
     ) -> Result<()> {
-        let counted = columns::count(names);
+        let columns = Header::new(names);
+        let counted = columns.count();
         ensure!(
-            counted.is_some() || !matches!(columns::Columns::find(names), Ok(Some(_))),
+            counted.is_some() || !matches!(columns.columns(), Ok(Some(_))),
             "this is a log with a row for each request; give it to --trace"
         );
         let places: Vec<_> = counted.map_or_else(

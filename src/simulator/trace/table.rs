@@ -6,7 +6,7 @@ use std::io::Read;
 use anyhow::{Context, Result, ensure};
 use csv::ByteRecord;
 
-use super::columns::Columns;
+use super::columns::{Columns, Header};
 use super::rows::Rows;
 use super::text::MAX_LINE_BYTES;
 use super::{Options, Trace};
@@ -14,10 +14,18 @@ use super::{Options, Trace};
 pub const SEPARATORS: [u8; 4] = *b",;\t|";
 
 fn reader<R: Read>(input: R, separator: u8) -> csv::Reader<R> {
-    csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(input)
+    // With this terminator, rows that end in CRLF get the right line numbers. `cell` trims the CR.
+    let newline = csv::Terminator::Any(b'\n');
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .terminator(newline)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(input)
 }
 
 pub fn split(line: &str, separator: u8) -> Vec<String> {
+    let line = line.trim_matches(['\r', '\n', '\u{feff}']);
     let record = reader(line.as_bytes(), separator).into_records().next().and_then(Result::ok);
     record.iter().flatten().map(str::to_owned).collect()
 }
@@ -97,9 +105,9 @@ pub fn read(
             return Ok(());
         }
         // Files joined with `cat` repeat their header.
-        requests
-            .push(&cells)
-            .or_else(|error| if matches!(Columns::find(&cells), Ok(Some(_))) { Ok(()) } else { Err(error) })
+        requests.push(&cells).or_else(|error| {
+            if matches!(Header::new(&cells).columns(), Ok(Some(_))) { Ok(()) } else { Err(error) }
+        })
     })?;
     requests.finish()
 }

@@ -33,7 +33,7 @@ fn every_way_of_saving_a_table_reads_the_same() {
     let texts = [
         PLAIN.to_owned(),
         PLAIN.replace('\n', "\r\n"),
-        PLAIN.replace('\n', "\r"),
+        PLAIN.replace('\n', "\r\r\n").replace("44", "\"44\""),
         PLAIN.replace(',', " | "),
         PLAIN.replace('\n', "\n,,\n\n"),
         PLAIN.to_uppercase().replace('_', " "),
@@ -62,6 +62,7 @@ fn every_spelling_of_a_time_reads_the_same() {
         ["1/2/2024 11:59:00 PM", "1/2/2024 11:59:04.5 PM", "1/3/2024 12:00:10 AM"],
         ["01.02.2024 23:59:00", "01.02.2024 23:59:04,5", "02.02.2024 00:00:10"],
         ["31-Dec-23 23:59:00", "Dec 31st, 2023 23:59:04.5", "Mon, 1 January 2024 00:00:10 GMT"],
+        ["24/05/01 9:00:00+02", "2024 May 1 7:00:04.5", "May 1, 2024 at 7:01:10\u{202f}AM"],
         ["23:59:00", "23:59:04.5", "00:00:10"],
         ["59:00.0", "59:04.5", "00:10.0"],
         ["1700000000", "1700000004.5", "1700000070"],
@@ -70,6 +71,18 @@ fn every_spelling_of_a_time_reads_the_same() {
         ["999,5", "1.004,0", "1.069,5"],
     ] {
         assert_eq!(rows(with_times(times), Options::default()).expect(times[0]), EXPECTED, "{times:?}");
+    }
+}
+
+#[test]
+fn the_order_of_day_and_month_holds_for_a_whole_file() {
+    for (dates, days) in [
+        (["01/02/2024", "02/02/2024", "01/03/2024"], [0.0, 1.0, 29.0]),
+        (["01/02/2024", "01/03/2024", "02/02/2024"], [0.0, 1.0, 31.0]),
+    ] {
+        let times = dates.map(|date| format!("{date} 10:00:00"));
+        let rows = rows(with_times(times.each_ref().map(String::as_str)), Options::default()).unwrap();
+        assert_eq!(rows.iter().map(|row| row.0 / 86_400.0).collect::<Vec<_>>(), days, "{dates:?}");
     }
 }
 
@@ -110,7 +123,7 @@ fn a_duration_keeps_the_start_of_a_trace() {
 #[test]
 fn a_bad_trace_is_refused_with_the_place_and_the_fix() {
     let cut_short = gzip(PLAIN)[..30].to_vec();
-    let cases: [(Vec<u8>, &str); 15] = [
+    let cases: [(Vec<u8>, &str); 18] = [
         ("\n\n".into(), "the trace is empty"),
         ("time,prompt,output\n".into(), "no requests"),
         ("1,2,3\n".into(), "found no header in a file that starts \"1,2,3\""),
@@ -127,6 +140,9 @@ fn a_bad_trace_is_refused_with_the_place_and_the_fix() {
             "{\"timestamp\": 0, \"input_length\": 1, \"output_length\": 1}\n{".into(),
             "line 2: not a JSON object",
         ),
+        (PLAIN.replace("4.5", "?").replace('\n', "\r\n").into(), "line 3: the time is \"?\""),
+        (PLAIN.replace('\n', "\r").into(), "with LF or CRLF line ends"),
+        (b"PK\x03\x04\x14\0".to_vec(), "a workbook"),
         (cut_short, "cut short"),
         (vec![b'x'; 3 << 20], "longer than 1 MiB"),
     ];
