@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args};
 use super::scenario::Scenario;
 use crate::api::manifest;
 use crate::simulator::fleet::{FleetReport, FleetSpec, ModelTraffic};
+use crate::simulator::input::InputOptions;
 
 #[derive(Args)]
 #[command(next_help_heading = "Several models under a GPUBudget")]
@@ -76,16 +77,17 @@ impl ModelFlags {
             setup.gpus_per_replica = gpus[place].map_or(setup.gpus_per_replica, f64::from);
             // A seed each, or models with like curves would burst together.
             setup.seed = setup.seed.wrapping_add(place as u64);
-            let (_, trace) = match form {
-                Form::Rates => scenario.load.curve_in(path, setup.seed)?,
-                Form::Trace => scenario.load.trace_in(path, setup.seed)?,
+            let options = InputOptions { seed: setup.seed, ..scenario.load.options() };
+            let input = match form {
+                Form::Rates => options.curve_file(path)?,
+                Form::Trace => options.trace(path)?,
             };
             let load = match form {
-                Form::Rates => ModelTraffic::of_curve(trace.traffic, 0.0),
-                Form::Trace => ModelTraffic { traffic: trace.traffic, begins: 0.0 },
+                Form::Rates => ModelTraffic::of_curve(input.traffic, 0.0),
+                Form::Trace => ModelTraffic { traffic: input.traffic, begins: 0.0 },
             };
-            super::scenario::check_length(load.ends(), &setup)?;
-            notes.extend(trace.notes.into_iter().map(|note| (&member.candidate.name, note)));
+            setup.check_length(load.ends())?;
+            notes.extend(input.notes.into_iter().map(|note| (&member.candidate.name, note)));
             models.push(spec.model(member, setup, load, scenario.initial_replicas())?);
         }
         let mut report = FleetReport::new(&spec, &models)?;

@@ -1,6 +1,6 @@
 //! The flags that say what traffic to replay.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
@@ -8,10 +8,11 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
 use url::Url;
 
-use super::scenario::{seconds, within};
-use crate::simulator::trace::{self, Rates, TimeUnit, Trace};
+use super::options::{seconds, within};
+use crate::simulator::input::{Input, InputOptions};
+use crate::simulator::trace::{self, Rates, TimeUnit};
 use crate::simulator::{Lengths, MAX_SECONDS, Setup, Shape, history};
-use crate::text::{clip, number};
+use crate::text::clip;
 
 const DEFAULT_RATE: f64 = 40.0;
 const DEFAULT_SINCE: f64 = 7.0 * 86_400.0;
@@ -103,81 +104,38 @@ impl LoadFlags {
         self.rates.is_some() || self.prometheus.is_some()
     }
 
-    /// The load, and a name for it.
-    pub fn read(&self) -> Result<(String, Trace)> {
-        if let Some(path) = &self.trace {
-            return self.trace_in(path, self.seed);
-        }
-        if let Some(path) = &self.rates {
-            return self.curve_in(path, self.seed);
-        }
-        if let Some((name, rates)) = self.fetch()? {
-            return self.draw(name, rates, self.seed);
-        }
-        let (shape, rate) =
-            (self.shape.unwrap_or(Shape::Step), self.rate.unwrap_or(DEFAULT_RATE) * self.factor());
-        let seconds = self.duration.unwrap_or(shape.default_seconds());
-        let traffic = shape.generate_with(self.lengths(), rate, seconds, self.seed)?;
-        Ok((format!("{}, peak {}/s", shape.name(), number(rate)), Trace { traffic, notes: Vec::new() }))
-    }
-
-    pub fn trace_in(&self, path: &Path, seed: u64) -> Result<(String, Trace)> {
-        let options =
-            trace::Options { time_unit: self.time_unit, seconds: self.duration, model: self.model.clone() };
-        let (name, mut trace) = trace::read_file(path, options)?;
-        if let Some(factor) = self.multiply {
-            trace.traffic = trace.traffic.multiply(factor, seed)?;
-        }
-        Ok((name + &self.times(), trace))
-    }
-
-    pub fn curve_in(&self, path: &Path, seed: u64) -> Result<(String, Trace)> {
-        let (name, input) = trace::open_file(path)?;
-        let rates = Rates::read(input, self.time_unit)
-            .with_context(|| format!("cannot read the curve {}", path.display()))?;
-        self.draw(name, rates, seed)
-    }
-
-    fn factor(&self) -> f64 {
-        self.multiply.unwrap_or(1.0)
-    }
-
-    fn times(&self) -> String {
-        self.multiply.map(|factor| format!(" x{}", number(factor))).unwrap_or_default()
-    }
-
-    fn lengths(&self) -> Lengths {
+    pub fn options(&self) -> InputOptions {
         let usual = Lengths::default();
-        Lengths {
-            prompt: self.prompt_tokens.unwrap_or(usual.prompt),
-            output: self.output_tokens.unwrap_or(usual.output),
+        InputOptions {
+            file: trace::Options {
+                time_unit: self.time_unit,
+                seconds: self.duration,
+                model: self.model.clone(),
+            },
+            multiply: self.multiply,
+            lengths: Lengths {
+                prompt: self.prompt_tokens.unwrap_or(usual.prompt),
+                output: self.output_tokens.unwrap_or(usual.output),
+            },
+            burstiness: self.burstiness.unwrap_or(1.0),
+            seed: self.seed,
         }
     }
 
-    fn draw(&self, name: String, rates: Rates, seed: u64) -> Result<(String, Trace)> {
-        let lengths = self.lengths();
-        let burstiness = self.burstiness.unwrap_or(1.0);
-        let (curve, mut notes) =
-            rates.into_curve(burstiness).with_context(|| format!("cannot use {name}"))?;
-        let traffic = curve.between(0.0, self.duration.unwrap_or(f64::INFINITY)).generate(
-            self.factor(),
-            lengths,
-            seed,
-        )?;
-        notes.push(format!(
-            "A curve shows neither lengths nor short bursts. Assumed: {} tokens in and {} out on average (--prompt-tokens, \
-             --output-tokens), and a burstiness of {} (--burstiness; 1 is Poisson, and real clients are often burstier).",
-            number(lengths.prompt),
-            number(lengths.output),
-            number(burstiness)
-        ));
-        Ok((name + &self.times(), Trace { traffic, notes }))
+    pub fn read(&self) -> Result<Input> {
+        let options = self.options();
+        if let Some(path) = &self.trace {
+            options.trace(path)
+        } else if let Some(path) = &self.rates {
+            options.curve_file(path)
+        } else if let Some((server, query)) = self.prometheus.as_ref().zip(self.query.as_ref()) {
+            options.curve(clip(query, 80), self.fetch(server, query)?)
+        } else {
+            options.shape(self.shape.unwrap_or(Shape::Step), self.rate.unwrap_or(DEFAULT_RATE))
+        }
     }
 
-    fn fetch(&self) -> Result<Option<(String, Rates)>> {
-        let Some((server, query)) = self.prometheus.as_ref().zip(self.query.as_ref()) else {
-            return Ok(None);
-        };
+    fn fetch(&self, server: &Url, query: &str) -> Result<Rates> {
         let token = std::env::var("INFERSCALE_PROMETHEUS_TOKEN").ok();
         let fetch = history::fetch(
             server,
@@ -186,8 +144,7 @@ impl LoadFlags {
             token.as_deref(),
             headers(&self.header)?,
         );
-        let rates = super::block_on(fetch)
-            .with_context(|| format!("cannot query {}", server.origin().ascii_serialization()))?;
-        Ok(Some((clip(query, 80), rates)))
+        super::block_on(fetch)
+            .with_context(|| format!("cannot query {}", server.origin().ascii_serialization()))
     }
 }

@@ -1,6 +1,7 @@
 //! Flags that several commands share.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -76,6 +77,22 @@ pub fn duration_within(least: Duration, most: Duration) -> impl Fn(&str) -> Resu
             .contains(&span)
             .then_some(span)
             .ok_or_else(|| format!("write {} to {}", duration(least), duration(most)))
+    }
+}
+
+/// A parser of numbers in a range.
+pub fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let value = text.trim().parse().ok().filter(|value| range.contains(value));
+        value.ok_or_else(|| format!("write a number from {} to {}", range.start(), range.end()))
+    }
+}
+
+/// A parser of durations in a range, which gives seconds.
+pub fn seconds(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let value = Some(parse_duration(text)?.as_secs_f64()).filter(|value| range.contains(value));
+        value.ok_or_else(|| format!("write a duration from {}s to {}s", range.start(), range.end()))
     }
 }
 

@@ -1,19 +1,19 @@
 //! The flags that `simulate` and `tune` share: the load, the objective, the fleet and the engine.
 
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 
 use super::load::LoadFlags;
+use super::options::{seconds, within};
 use crate::api::manifest;
 use crate::metrics::Table;
 use crate::profile::Profile;
+use crate::simulator::input::{Input, with_distinct_names};
 use crate::simulator::manifest::{Candidate, Reader};
-use crate::simulator::trace::Trace;
-use crate::simulator::{Balancer, Engine, Goal, MAX_REPLICAS, MAX_SECONDS, Setup};
-use crate::text::{clip, parse_duration};
+use crate::simulator::{Balancer, Engine, Goal, MAX_REPLICAS, Setup};
+use crate::text::clip;
 
 #[derive(Args)]
 pub struct Scenario {
@@ -116,7 +116,7 @@ impl Scenario {
         Ok(Reader { table: Table::load(self.engine_table.as_deref())?, start: self.load.start })
     }
 
-    /// The PodAutoscalers in `files`. Those that share a name are told apart by file or by number.
+    /// The PodAutoscalers in `files`.
     pub fn candidates(&self, files: &[PathBuf]) -> Result<Vec<Candidate>> {
         let piped = files.iter().chain(self.load.files()).filter(|path| *path == Path::new("-"));
         ensure!(piped.count() <= 1, "standard input can be read only once; give the others as files");
@@ -139,23 +139,10 @@ impl Scenario {
                     .warnings
                     .iter()
                     .for_each(|warning| eprintln!("warning: {place}: {warning}"));
-                found.push((reader.read(manifest).context(place)?, file));
+                found.push((reader.read(manifest).context(place)?, file.as_path()));
             }
         }
-        let distinct = |index: usize, (candidate, file): &(Candidate, &PathBuf)| {
-            let namesakes: Vec<_> = found.iter().filter(|(other, _)| other.name == candidate.name).collect();
-            let name = match file.file_name() {
-                _ if namesakes.len() == 1 => candidate.name.clone(),
-                Some(own)
-                    if namesakes.iter().filter(|(_, other)| other.file_name() == Some(own)).count() == 1 =>
-                {
-                    own.to_string_lossy().into_owned()
-                }
-                _ => format!("{} ({})", candidate.name, index + 1),
-            };
-            candidate.clone().named(name)
-        };
-        Ok(found.iter().enumerate().map(|(index, entry)| distinct(index, entry)).collect())
+        Ok(with_distinct_names(&found))
     }
 
     pub fn setup(&self, candidates: &[Candidate]) -> Result<Setup> {
@@ -177,20 +164,11 @@ impl Scenario {
         })
     }
 
-    /// The load, and a name for it.
-    pub fn load(&self, setup: &Setup) -> Result<(String, Trace)> {
-        let (name, trace) = self.load.read()?;
-        check_length(trace.traffic.seconds(), setup)?;
-        Ok((name, trace))
+    pub fn input(&self, setup: &Setup) -> Result<Input> {
+        let input = self.load.read()?;
+        setup.check_length(input.traffic.seconds())?;
+        Ok(input)
     }
-}
-
-pub fn check_length(seconds: f64, setup: &Setup) -> Result<()> {
-    ensure!(
-        seconds / setup.interval_seconds <= MAX_SECONDS / 2.0,
-        "the load lasts more than 1.3 million decisions; shorten --duration, or lengthen --scrape-interval"
-    );
-    Ok(())
 }
 
 impl EngineFlags {
@@ -210,20 +188,6 @@ impl EngineFlags {
             cache_tokens: self.cache_tokens.unwrap_or(base.cache_tokens),
             timeout_seconds: self.client_timeout.unwrap_or(base.timeout_seconds),
         })
-    }
-}
-
-pub fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
-    move |text| {
-        let value = text.trim().parse().ok().filter(|value| range.contains(value));
-        value.ok_or_else(|| format!("write a number from {} to {}", range.start(), range.end()))
-    }
-}
-
-pub fn seconds(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
-    move |text| {
-        let value = Some(parse_duration(text)?.as_secs_f64()).filter(|value| range.contains(value));
-        value.ok_or_else(|| format!("write a duration from {}s to {}s", range.start(), range.end()))
     }
 }
 

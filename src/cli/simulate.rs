@@ -65,10 +65,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else if args.scenario.is_curve() && candidates.iter().all(|candidate| candidate.goal().is_none()) {
         candidates.push(candidates[0].under_objective(&setup));
     }
-    let (name, trace) = args.scenario.load(&setup)?;
+    let input = args.scenario.input(&setup)?;
     let mut report =
-        Comparison::new(&name, &trace.traffic, &setup, &candidates, args.scenario.initial_replicas())?;
-    report.notes.extend(trace.notes);
+        Comparison::new(&input.name, &input.traffic, &setup, &candidates, args.scenario.initial_replicas())?;
+    report.notes.extend(input.notes);
 
     let printed = match args.output {
         Format::Text => print(&report.to_text()),

@@ -47,16 +47,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Options { everything: args.all || candidates.is_empty(), initial: args.scenario.initial_replicas() };
     let [copied, _] = Candidate::examples(&setup);
     let given = candidates.pop().unwrap_or(copied);
-    let (name, trace) = args.scenario.load(&setup)?;
+    let input = args.scenario.input(&setup)?;
 
-    let progress = progress_bar()?.with_message(name);
-    let outcome = tune(&trace.traffic, &setup, &args.scenario.reader()?, &given, options, &progress)?;
+    let progress = progress_bar()?.with_message(input.name);
+    let outcome = tune(&input.traffic, &setup, &args.scenario.reader()?, &given, options, &progress)?;
     drop(progress);
     match args.output {
         Format::Yaml => print(&serde_saphyr::to_string(&outcome.manifest)?)?,
         Format::Json => print_json(&outcome.manifest)?,
     };
-    trace.notes.iter().chain(&outcome.summary).for_each(|line| eprintln!("{line}"));
+    input.notes.iter().chain(&outcome.summary).for_each(|line| eprintln!("{line}"));
     Ok(if outcome.meets_objective { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -18,6 +18,7 @@ pub mod fleet;
 pub mod gauge;
 pub mod history;
 pub mod impact;
+pub mod input;
 pub mod manifest;
 mod pod;
 pub mod proxy;
@@ -35,7 +36,7 @@ use std::fmt;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 pub use self::cluster::Balancer;
@@ -79,6 +80,17 @@ impl Default for Setup {
             goal: Goal { ttft_seconds: 2.0, tpot_seconds: None, share: 0.99 },
             seed: 1,
         }
+    }
+}
+
+impl Setup {
+    /// Refuses traffic that lasts so many `seconds` that its rounds would take too long to run.
+    pub fn check_length(&self, seconds: f64) -> Result<()> {
+        ensure!(
+            seconds / self.interval_seconds <= MAX_SECONDS / 2.0,
+            "the load lasts more than 1.3 million decisions; shorten --duration, or lengthen --scrape-interval"
+        );
+        Ok(())
     }
 }
 

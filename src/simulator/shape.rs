@@ -62,11 +62,7 @@ impl Shape {
         }
     }
 
-    pub fn generate(self, peak_rate: f64, seconds: f64, seed: u64) -> Result<Traffic> {
-        self.generate_with(Lengths::default(), peak_rate, seconds, seed)
-    }
-
-    pub fn generate_with(self, lengths: Lengths, peak_rate: f64, seconds: f64, seed: u64) -> Result<Traffic> {
+    pub fn generate(self, lengths: Lengths, peak_rate: f64, seconds: f64, seed: u64) -> Result<Traffic> {
         check_size(peak_rate * seconds)?;
         let mut random = fastrand::Rng::with_seed(seed);
         let mut recorder = Recorder::new()?;
@@ -109,7 +105,7 @@ mod tests {
             (Shape::Daily, 0.0..1200.0, 24.0),
         ];
         for (shape, during, expected) in cases {
-            let requests = shape.generate(40.0, 1200.0, 1).unwrap().to_vec();
+            let requests = shape.generate(Lengths::default(), 40.0, 1200.0, 1).unwrap().to_vec();
             let count = requests.iter().filter(|r| during.contains(&r.at)).count();
             let rate = count as f64 / (during.end - during.start);
             assert!((rate / expected - 1.0).abs() < 0.06, "{shape:?} during {during:?}: {rate}");

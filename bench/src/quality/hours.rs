@@ -7,8 +7,9 @@
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use inferscale::harness::{
-    Autoscaler, DEFAULT_BOUNDS, Demand, Design, Schedule, Score, Search, Setup, Shape, Traffic, Tuned,
-    aligned, baseline, clip, number, percent, replay, score_if_met, seconds, standard_designs, three_digits,
+    Autoscaler, DEFAULT_BOUNDS, Demand, Design, Lengths, Schedule, Score, Search, Setup, Shape, Traffic,
+    Tuned, aligned, baseline, clip, number, percent, replay, score_if_met, seconds, standard_designs,
+    three_digits,
 };
 
 const STARTUP_SECONDS: [f64; 3] = [30.0, 120.0, 300.0];
@@ -44,7 +45,7 @@ impl TrafficSource {
     fn scaled(&self, factor: f64, seed: u64) -> Result<Traffic> {
         match self {
             Self::Trace(_, traffic) => traffic.multiply(factor, seed),
-            Self::Daily => Shape::Daily.generate(factor, LONGEST_SECONDS, seed),
+            Self::Daily => Shape::Daily.generate(Lengths::default(), factor, LONGEST_SECONDS, seed),
         }
     }
 

@@ -18,7 +18,7 @@ fn model(priority: i32, traffic: Traffic) -> Model {
 }
 
 fn step() -> Traffic {
-    Shape::Step.generate_with(Lengths::default(), 15.0, 1800.0, 1).unwrap()
+    Shape::Step.generate(Lengths::default(), 15.0, 1800.0, 1).unwrap()
 }
 
 fn pool(gpus: u32) -> Budget {

@@ -85,7 +85,8 @@ fn a_replay_that_may_end_early_gives_the_verdict_of_a_whole_one() {
 
 #[test]
 fn the_fixed_fleet_is_the_smallest_that_meets_the_objective_and_foresight_is_cheaper() {
-    let (traffic, setup) = (Shape::Step.generate(30.0, 1200.0, 1).unwrap(), Setup::default());
+    let (traffic, setup) =
+        (Shape::Step.generate(Lengths::default(), 30.0, 1200.0, 1).unwrap(), Setup::default());
     let demand = Demand::of(&traffic, &setup).unwrap();
     let fixed = cheapest_fixed(&traffic, &setup, &demand).unwrap().unwrap();
     let score = |mut schedule: Schedule| replay(&traffic, &setup, &mut schedule, &mut ()).unwrap();

@@ -89,7 +89,7 @@ fn schedules_follow_the_clock_from_the_given_start() {
 
 #[test]
 fn a_tuned_manifest_meets_the_objective_for_less_and_keeps_the_users_fields() {
-    let traffic = Shape::Daily.generate(8.0, 900.0, 1).unwrap();
+    let traffic = Shape::Daily.generate(Lengths::default(), 8.0, 900.0, 1).unwrap();
     let given = candidate("vllm:num_requests_running", "3", "removeIdlestFirst: true").unwrap();
     let options = Options { everything: false, initial: Some(2) };
     let outcome =

@@ -42,7 +42,7 @@ fn no_autoscaler_that_meets_the_objective_undercuts_perfect_foresight() {
 
 #[test]
 fn a_burst_from_nowhere_is_said_to_be_unforeseeable() {
-    let traffic = Shape::Burst.generate(30.0, 600.0, 1).unwrap();
+    let traffic = Shape::Burst.generate(Lengths::default(), 30.0, 600.0, 1).unwrap();
     let candidates = [candidate("num_requests_running", "40", "").unwrap()];
     let report = Comparison::new("load", &traffic, &Setup::default(), &candidates, None).unwrap();
     assert!(says(&report, "At 5m") && says(&report, "No autoscaler here meets"), "{:?}", report.notes);

@@ -40,7 +40,7 @@ fn it_learns_what_a_replica_can_serve_whichever_limit_binds() {
 
 #[test]
 fn it_keeps_the_objective_through_a_day_for_less_than_the_peak_fleet() {
-    let traffic = Shape::Daily.generate(30.0, 7200.0, 1).unwrap();
+    let traffic = Shape::Daily.generate(Lengths::default(), 30.0, 7200.0, 1).unwrap();
     let (score, _) = pursue(&traffic, &Setup::default(), 6);
     assert!(score.attained >= 0.99 && score.replica_hours < 0.92 * 6.0 * 2.0, "{score:?}");
 }
@@ -66,8 +66,10 @@ fn one_overloaded_replica_grows_to_the_load_and_no_further() {
 #[test]
 fn a_burstier_load_gets_a_larger_margin() {
     let margin = |traffic| pursue(&traffic, &Setup::default(), 6).1.learnt.margin;
-    let (smooth, bursty) =
-        (margin(chat(10.0, 1800.0)), margin(Shape::Burst.generate(30.0, 1800.0, 1).unwrap()));
+    let (smooth, bursty) = (
+        margin(chat(10.0, 1800.0)),
+        margin(Shape::Burst.generate(Lengths::default(), 30.0, 1800.0, 1).unwrap()),
+    );
     assert!(bursty > 2.0 * smooth, "{bursty} against {smooth}");
 }
 
