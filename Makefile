@@ -3,9 +3,11 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 IMAGE ?= inferscale:$(shell sed -n 's/^appVersion: //p' charts/inferscale/Chart.yaml)
 TRACES ?= ../shared/traces
 CURVES ?= $(wildcard ../shared/curves/*.csv.gz)
+# With RECORD=1, the benchmarks rewrite their tables in this page.
+RESULTS := $(if $(filter 1,$(RECORD)),--record docs/performance.md)
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
 
-.PHONY: help demo test test-faults test-vllm lint generate tools debug release bench quality quality-budget quality-prefill quality-zero soak fuzz test-llama test-install image e2e-kind e2e-docker
+.PHONY: help demo test test-unit test-faults test-vllm lint generate tools debug release bench quality $(RESULTS) quality-budget quality-prefill quality-zero soak fuzz test-llama test-install image e2e-kind e2e-docker
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -16,6 +18,9 @@ demo: debug tools ## Scale a Deployment up and down on a local cluster (KEEP=1 l
 test: tools ## Unit, property and end-to-end tests
 	@for tool in etcdctl prometheus promtool; do $(TOOL) $$tool >/dev/null || exit; done
 	cargo test --locked --package inferscale --package bench -- $(if $(wildcard ../shared/README.md),--include-ignored) --skip llama:: --skip vllm:: --skip containers::
+
+test-unit: ## The tests that need no cluster and no downloaded tool, in under a minute
+	cargo test --locked --package inferscale --package bench --lib --bins --test simulate --test simulate_fleet --test activator -- $(if $(wildcard ../shared/README.md),--include-ignored)
 
 test-faults: ## Inject faults into the pure round, for every strategy (SEEDS=100000, or SEED=N for one)
 	SEEDS=$(or $(SEEDS),100000) cargo test --locked --release --lib injection:: -- --nocapture
@@ -37,16 +42,16 @@ generate: debug ## Write the CRDs and the kustomize base anew
 	"$$($(TOOL) helm)" template inferscale charts/inferscale --namespace inferscale --include-crds --kube-version 1.34.0 >config/base/inferscale.yaml
 
 bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 25 minutes (ONLY=activator,allocate,parse,sockets,reaction,fleet,status)
-	$(TARGET)/release/bench $(ONLY) --json $(TARGET)/bench.json
+	$(TARGET)/release/bench $(ONLY) $(RESULTS) --json $(TARGET)/bench.json
 
 quality: release ## Simulate SLO against a fixed fleet and tuned KPA, APA and HPA; fails on a miss (CURVES=FILES, TRACES=DIR)
-	@$(TARGET)/release/bench quality $(addprefix --curve=,$(CURVES)) --cache $(TARGET)/baselines.json $(if $(TRACES),"$(TRACES)")
+	@$(TARGET)/release/bench quality $(RESULTS) $(addprefix --curve=,$(CURVES)) --cache $(TARGET)/baselines.json $(if $(TRACES),"$(TRACES)")
 
 quality-budget quality-prefill quality-zero: release ## Simulate a shared GPU budget, prefill beside decode, or going to zero, against their rivals
-	@$(TARGET)/release/bench quality $(addprefix --curve=,$(CURVES)) --suite $(subst quality-,,$@)
+	@$(TARGET)/release/bench quality $(RESULTS) $(addprefix --curve=,$(CURVES)) --suite $(subst quality-,,$@)
 
 soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory, files or series grow
-	$(TARGET)/release/bench soak
+	$(TARGET)/release/bench soak $(RESULTS)
 
 fuzz: ## Fuzz the page and ORCA parsers for a minute each (needs cargo-fuzz)
 	for target in page orca; do cargo fuzz run --sanitizer none $$target -- -max_total_time=60 -dict=fuzz/words.dict || exit; done

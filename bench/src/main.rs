@@ -8,6 +8,7 @@ mod noise;
 mod parse;
 mod quality;
 mod reaction;
+mod record;
 mod rig;
 mod soak;
 mod sockets;
@@ -18,6 +19,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand, ValueEnum};
+
+use self::figures::Figures;
+use self::record::ResultsPage;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
@@ -49,8 +53,15 @@ struct Cli {
     /// Also write the figures here
     #[arg(long)]
     json: Option<PathBuf>,
+    #[command(flatten)]
+    page: ResultsPage,
     #[arg(long, hide = true)]
     clients_of: Option<std::net::SocketAddr>,
+}
+
+/// A part or a suite as the command line spells it, which is also the name of its results.
+fn name_of(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
 fn main() -> Result<ExitCode> {
@@ -61,8 +72,10 @@ fn main() -> Result<ExitCode> {
     if let Some(address) = cli.clients_of {
         return sockets::clients(address, cli.pods).map(|()| ExitCode::SUCCESS);
     }
-    let mut figures = figures::Figures::default();
+    cli.parts.iter().try_for_each(|part| cli.page.check(&name_of(part)))?;
+    let mut all = Figures::default();
     for part in cli.parts {
+        let mut figures = Figures::default();
         match part {
             Part::Activator => activator::run(&mut figures)?,
             Part::Allocate => allocate::run(&mut figures),
@@ -73,11 +86,32 @@ fn main() -> Result<ExitCode> {
             Part::Status => status::run(&mut figures)?,
             Part::Soak => soak::run(&mut figures)?,
         }
+        // A part that was skipped keeps its old results.
+        if !figures.is_empty() {
+            cli.page.write(&name_of(&part), &figures.markdown())?;
+        }
+        all.extend(figures);
     }
-    let json = serde_json::to_string(&figures)?;
-    println!("\n{}\n\n{json}", figures.table());
+    let json = serde_json::to_string(&all)?;
+    println!("\n{}\n\n{json}", all.table());
     if let Some(file) = cli.json {
         std::fs::write(file, json)?;
     }
-    Ok(ExitCode::from(u8::from(figures.any_missed())))
+    Ok(ExitCode::from(u8::from(all.any_missed())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_performance_page_has_a_place_for_every_result() {
+        let page = testbed::repository("docs/performance.md");
+        let cli = Cli::parse_from(["bench".as_ref(), "--record".as_ref(), page.as_os_str()]);
+        let suites = quality::Suite::value_variants().iter().map(name_of);
+        let slo = [quality::DAYS, quality::HOURS].map(str::to_owned);
+        for name in Part::value_variants().iter().map(name_of).chain(suites).chain(slo) {
+            cli.page.check(&name).unwrap();
+        }
+    }
 }

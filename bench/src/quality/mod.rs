@@ -16,6 +16,12 @@ use inferscale::harness::Setup;
 use inferscale::harness::trace::{self, Options};
 
 use self::hours::{LONGEST_SECONDS, TrafficSource, verdict};
+use crate::name_of;
+use crate::record::ResultsPage;
+
+/// The names under which the SLO benchmarks are recorded.
+pub const DAYS: &str = "slo-days";
+pub const HOURS: &str = "slo-hours";
 
 /// Benchmark the SLO strategy on whole days, or on a folder of traces; exit 1 if it misses a target
 #[derive(clap::Args)]
@@ -36,7 +42,7 @@ pub struct Args {
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=52))]
     week: u32,
     /// Compare the days with a fixed fleet alone, which takes seconds
-    #[arg(long)]
+    #[arg(long, conflicts_with = "record")]
     fixed_only: bool,
     /// Keep the days' baselines in this file
     #[arg(long, value_name = "FILE")]
@@ -44,10 +50,12 @@ pub struct Args {
     /// The same seed gives the same result
     #[arg(long, env = "INFERSCALE_SEED", default_value_t = Setup::default().seed)]
     seed: u64,
+    #[command(flatten)]
+    page: ResultsPage,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Suite {
+pub enum Suite {
     Budget,
     Prefill,
     Zero,
@@ -68,31 +76,42 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let curves: Vec<_> = args.curve.iter().map(curve).collect::<Result<_>>()?;
 
+    let on_curves = args.suite.as_ref().map_or(DAYS.to_owned(), name_of);
+    for (name, runs) in [(on_curves.as_str(), !curves.is_empty()), (HOURS, !traces.is_empty())] {
+        if runs {
+            args.page.check(name)?;
+        }
+    }
+
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} settings, {eta} left")?;
     let (progress, mut passed) =
         (&ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear), true);
-    let mut report = |(text, met): (String, bool)| {
+    let mut report = |name: &str, (text, met): (String, bool)| {
         passed &= met;
         progress.suspend(|| println!("{}", text.trim_end()));
+        args.page.write(name, &format!("```text\n{}\n```", text.trim_end()))
     };
     if let Some(suite) = args.suite {
-        report(match suite {
-            Suite::Budget => budget::run(&curves, args.seed, progress)?,
-            Suite::Zero => zero::run(&curves, args.seed, progress)?,
-            Suite::Prefill => prefill::run(&curves, args.seed, progress)?,
-        });
+        report(
+            &on_curves,
+            match suite {
+                Suite::Budget => budget::run(&curves, args.seed, progress)?,
+                Suite::Zero => zero::run(&curves, args.seed, progress)?,
+                Suite::Prefill => prefill::run(&curves, args.seed, progress)?,
+            },
+        )?;
     } else if !curves.is_empty() {
         let (days, cache) = (7 * (args.week - 1)..7 * args.week, args.cache.as_deref());
         let run = days::Run { days, seed: args.seed, with_rivals: !args.fixed_only, cache, progress };
         let (cells, hopeless) = run.cells(&curves)?;
-        report(days::verdict(&cells, &hopeless));
+        report(DAYS, days::verdict(&cells, &hopeless))?;
     }
     if !traces.is_empty() {
         let mut cells = Vec::new();
         for load in traces.into_iter().chain([TrafficSource::Daily]) {
             cells.extend(load.cells(args.seed, progress)?);
         }
-        report(verdict(&cells));
+        report(HOURS, verdict(&cells))?;
     }
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
