@@ -1,34 +1,49 @@
 //! Who is on the other end of a connection, and whether they still are.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
 
 use http::HeaderValue;
-use tokio::io::Interest;
+use tokio::io::{AsyncRead, Interest, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
+/// The reading half of a connection, which `hyper` and the request in progress share.
+#[derive(Clone)]
 pub struct Client {
     pub address: HeaderValue,
-    /// A second handle, since `hyper` owns the first and does not watch it while a body is left unread.
-    socket: std::net::TcpStream,
+    reader: Arc<Mutex<OwnedReadHalf>>,
 }
 
 impl Client {
-    pub fn new(stream: &TcpStream, address: IpAddr) -> io::Result<Self> {
-        Ok(Self {
-            address: address.to_canonical().to_string().try_into().map_err(io::Error::other)?,
-            socket: stream.as_fd().try_clone_to_owned()?.into(),
-        })
+    pub fn new((stream, address): (TcpStream, SocketAddr)) -> io::Result<(Self, OwnedWriteHalf)> {
+        // Only a socket that is already closed refuses it.
+        let _ = stream.set_nodelay(true);
+        let (reader, writer) = stream.into_split();
+        let address = address.ip().to_canonical().to_string().try_into().map_err(io::Error::other)?;
+        Ok((Self { address, reader: Arc::new(reader.into()) }, writer))
     }
 
-    /// Ends when the client has hung up. It reads nothing.
+    /// Ends when the client has hung up, which `hyper` does not notice while a body is left unread.
+    /// It reads nothing, and watches a second handle so that `hyper` misses no event on the first.
     pub async fn hangs_up(&self) -> io::Result<()> {
-        let socket = TcpStream::from_std(self.socket.try_clone()?)?;
+        let handle =
+            self.reader.lock().unwrap_or_else(PoisonError::into_inner).as_ref().as_fd().try_clone_to_owned();
+        let socket = TcpStream::from_std(handle?.into())?;
         while !socket.ready(Interest::READABLE).await?.is_read_closed() {
             // This makes the runtime wait for the next event, and not for the bytes to be read.
             let _ = socket.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
         }
         Ok(())
+    }
+}
+
+impl AsyncRead for Client {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.reader.lock().unwrap_or_else(PoisonError::into_inner)).poll_read(context, buffer)
     }
 }

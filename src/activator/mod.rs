@@ -6,11 +6,11 @@
 //!
 //! It runs on one thread, where handing a token from one task to another wakes no other core.
 
-mod bodies;
 mod client;
 mod gauges;
 mod headers;
 mod proxy;
+mod upload;
 mod upstream;
 
 use std::net::SocketAddr;
@@ -22,37 +22,21 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use self::client::Client;
-pub use self::proxy::NoWake;
 use self::proxy::Proxy;
+pub use self::proxy::{NoWake, Options};
+use self::upstream::BUFFER_BYTES;
 pub use self::upstream::Origin;
 use crate::net;
 
-/// The most that is read at once from either side, and so the limit on a request's headers. A held
-/// request with a long prompt keeps up to four times this in memory.
-const BUFFER_BYTES: usize = 16 << 10;
 /// For the next request's headers. Clients must give up an idle connection before this does.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// How long an idle connection stays open after the listener has closed.
 const LAST_CALL: Duration = Duration::from_millis(500);
-
-pub struct Options {
-    pub listen: SocketAddr,
-    pub metrics_listen: SocketAddr,
-    pub upstream: Origin,
-    pub hold_timeout: Duration,
-    pub max_held: u32,
-    pub max_body_bytes: u64,
-    /// Held requests a second.
-    pub release_rate: u32,
-    pub no_wake: Vec<NoWake>,
-    pub shutdown_delay: Duration,
-}
 
 /// Runs until SIGTERM or SIGINT, and then until its last request is answered.
 pub async fn run(options: Options) -> Result<()> {
@@ -77,9 +61,9 @@ pub async fn run(options: Options) -> Result<()> {
     let (closing, mut http) = (watch::Sender::new(()), http1::Builder::new());
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(BUFFER_BYTES);
     loop {
-        let (stream, client) = tokio::select! {
+        let (client, writer) = tokio::select! {
             () = &mut stopped => break,
-            accepted = accept(&listener) => match accepted {
+            accepted = listener.accept() => match accepted.and_then(Client::new) {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -88,7 +72,7 @@ pub async fn run(options: Options) -> Result<()> {
                 }
             },
         };
-        let (proxy, client) = (proxy.clone(), Arc::new(client));
+        let (proxy, stream) = (proxy.clone(), tokio::io::join(client.clone(), writer));
         let service = hyper::service::service_fn(move |request| {
             let (proxy, client) = (proxy.clone(), client.clone());
             async move { proxy.answer(request, &client).await.ok_or("the client hung up") }
@@ -110,12 +94,4 @@ pub async fn run(options: Options) -> Result<()> {
     tokio::select! { () = closing.closed() => {}, _ = tokio::signal::ctrl_c() => {} }
     tracing::info!("stopped");
     Ok(())
-}
-
-async fn accept(listener: &TcpListener) -> std::io::Result<(TcpStream, Client)> {
-    let (stream, address) = listener.accept().await?;
-    // Only a socket that is already closed refuses it.
-    let _ = stream.set_nodelay(true);
-    let client = Client::new(&stream, address.ip())?;
-    Ok((stream, client))
 }

@@ -1,9 +1,11 @@
 //! One request's way through: refused, held, or passed on once.
 
 use std::error::Error;
+use std::net::SocketAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
@@ -12,15 +14,28 @@ use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 
-use super::bodies::{Download, Upload, UploadError};
 use super::client::Client;
 use super::gauges::{Counted, Gauges};
-use super::upstream::{Connection, Upstream};
-use super::{Options, headers};
+use super::headers;
+use super::upload::{Upload, UploadError};
+use super::upstream::{Connection, Download, Origin, Upstream};
 
 const RETRY_AFTER: HeaderValue = HeaderValue::from_static("10");
 
 type Reply = Response<Either<Download, Full<Bytes>>>;
+
+pub struct Options {
+    pub listen: SocketAddr,
+    pub metrics_listen: SocketAddr,
+    pub upstream: Origin,
+    pub hold_timeout: Duration,
+    pub max_held: u32,
+    pub max_body_bytes: u64,
+    /// Held requests a second.
+    pub release_rate: u32,
+    pub no_wake: Vec<NoWake>,
+    pub shutdown_delay: Duration,
+}
 
 /// A path whose requests are never held or counted, and what to answer there while the upstream is down.
 #[derive(Clone, Debug)]
@@ -42,7 +57,9 @@ impl FromStr for NoWake {
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-enum Refusal {
+enum Failure {
+    #[error("the client hung up while its request was held")]
+    HungUp,
     #[error("the model is starting, and too many requests are waiting for it")]
     Full,
     #[error("the model did not start in time")]
@@ -57,9 +74,11 @@ enum Refusal {
     Upload(#[from] UploadError),
 }
 
-impl Refusal {
-    fn status_and_cause(self) -> (StatusCode, &'static str) {
-        match self {
+impl Failure {
+    /// `None` if there is nobody to answer.
+    fn status_and_cause(self) -> Option<(StatusCode, &'static str)> {
+        Some(match self {
+            Self::HungUp => return None,
             Self::Full => (StatusCode::SERVICE_UNAVAILABLE, "full"),
             Self::TimedOut => (StatusCode::SERVICE_UNAVAILABLE, "timed_out"),
             Self::Asleep => (StatusCode::SERVICE_UNAVAILABLE, "asleep"),
@@ -67,7 +86,7 @@ impl Refusal {
             Self::NoPath | Self::Upload(UploadError::Broken) => (StatusCode::BAD_REQUEST, "bad_request"),
             Self::Upload(UploadError::TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::Upload(UploadError::TooSlow) => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
-        }
+        })
     }
 }
 
@@ -90,9 +109,9 @@ impl Proxy {
     pub async fn answer(&self, request: Request<Incoming>, client: &Client) -> Option<Reply> {
         let no_wake = self.options.no_wake.iter().find(|entry| entry.path == request.uri().path());
         let mut reply = match (self.pass_on(request, client, no_wake.is_none()).await, no_wake) {
-            (Ok(reply), _) => reply?.map(Either::Left),
-            (Err(Refusal::Asleep), Some(NoWake { stand_in: Some(body), .. })) => own_reply(body.clone()),
-            (Err(refusal), _) => self.refuse(refusal),
+            (Ok(reply), _) => reply.map(Either::Left),
+            (Err(Failure::Asleep), Some(NoWake { stand_in: Some(body), .. })) => own_reply(body.clone()),
+            (Err(failure), _) => self.refuse(failure)?,
         };
         if self.gauges.is_draining.load(Relaxed) {
             reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -105,16 +124,16 @@ impl Proxy {
         request: Request<Incoming>,
         client: &Client,
         wakes: bool,
-    ) -> Result<Option<Response<Download>>, Refusal> {
+    ) -> Result<Response<Download>, Failure> {
         let (mut head, body) = request.into_parts();
         let origin = &self.options.upstream;
         let path = head
             .uri
             .path_and_query()
             .filter(|path| head.method != Method::CONNECT && path.path().starts_with('/'));
-        head.uri = match (path.ok_or(Refusal::NoPath)?, origin.prefix.as_str()) {
+        head.uri = match (path.ok_or(Failure::NoPath)?, origin.prefix.as_str()) {
             (path, "") => path.clone().into(),
-            (path, prefix) => Uri::try_from(format!("{prefix}{path}")).map_err(|_| Refusal::NoPath)?,
+            (path, prefix) => Uri::try_from(format!("{prefix}{path}")).map_err(|_| Failure::NoPath)?,
         };
         head.version = Version::HTTP_11;
         let body = Upload::begin(body, self.options.max_body_bytes).await?;
@@ -131,17 +150,14 @@ impl Proxy {
         loop {
             let mut connection = match self.upstream.at_once().await {
                 Some(connection) => connection,
-                None if wakes => match Box::pin(self.hold(client, deadline)).await? {
-                    Some(connection) => connection,
-                    None => return Ok(None),
-                },
-                None => return Err(Refusal::Asleep),
+                None if wakes => Box::pin(self.hold(client, deadline)).await?,
+                None => return Err(Failure::Asleep),
             };
             let mut error = match connection.sender.try_send_request(request).await {
                 Ok(mut reply) => {
                     headers::drop_hop_by_hop(reply.headers_mut());
                     *reply.version_mut() = Version::HTTP_11;
-                    return Ok(Some(reply.map(|body| Download::new(body, connection, counted))));
+                    return Ok(reply.map(|body| Download::new(body, connection, counted)));
                 }
                 Err(error) => error,
             };
@@ -151,35 +167,35 @@ impl Proxy {
                 None => {
                     let error = error.into_error();
                     let of_upload = error.source().and_then(|cause| cause.downcast_ref::<UploadError>());
-                    return Err(of_upload.map_or(Refusal::UpstreamFailed, |cause| Refusal::Upload(*cause)));
+                    return Err(of_upload.map_or(Failure::UpstreamFailed, |cause| Failure::Upload(*cause)));
                 }
             };
         }
     }
 
-    async fn hold(&self, client: &Client, deadline: Instant) -> Result<Option<Connection>, Refusal> {
+    async fn hold(&self, client: &Client, deadline: Instant) -> Result<Connection, Failure> {
         if self.gauges.held.get() >= self.options.max_held.into() {
-            return Err(Refusal::Full);
+            return Err(Failure::Full);
         }
         let _held = Counted::new(&self.gauges.held);
         tokio::select! {
             biased;
-            Ok(()) = client.hangs_up() => Ok(None),
-            turn = timeout_at(deadline, self.upstream.in_turn()) => turn.map(Some).map_err(|_| Refusal::TimedOut),
+            Ok(()) = client.hangs_up() => Err(Failure::HungUp),
+            turn = timeout_at(deadline, self.upstream.in_turn()) => turn.map_err(|_| Failure::TimedOut),
         }
     }
 
     /// In the shape of OpenAI's errors, which its clients show.
-    fn refuse(&self, refusal: Refusal) -> Reply {
-        let (status, cause) = refusal.status_and_cause();
+    fn refuse(&self, failure: Failure) -> Option<Reply> {
+        let (status, cause) = failure.status_and_cause()?;
         self.gauges.refusals.get_or_create(&[("cause", cause)]).inc();
-        let error = serde_json::json!({"error": {"message": refusal.to_string(), "type": "activator_error", "code": cause}});
+        let error = serde_json::json!({"error": {"message": failure.to_string(), "type": "activator_error", "code": cause}});
         let mut reply = own_reply(error.to_string().into());
         *reply.status_mut() = status;
         if status == StatusCode::SERVICE_UNAVAILABLE {
             reply.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER);
         }
-        reply
+        Some(reply)
     }
 }
 

@@ -4,21 +4,29 @@
 //! first pod, and it does not give back a request that it never sent.
 
 use std::fmt;
+use std::pin::Pin;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::HeaderValue;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use url::{Position, Url};
 
-use super::BUFFER_BYTES;
-use super::bodies::Upload;
+use super::gauges::Counted;
+use super::upload::Upload;
 
+/// The most that is read at once from either side, and so the limit on a request's headers. A held
+/// request with a long prompt keeps up to four times this in memory.
+pub const BUFFER_BYTES: usize = 16 << 10;
 /// A connection takes new requests for this long. New pods then get their share, and none is used just
 /// as the engine closes it for being idle, which vLLM and SGLang do after 5 s.
 const REUSED_FOR: Duration = Duration::from_secs(2);
@@ -74,11 +82,49 @@ pub struct Connection {
     idle: Idle,
 }
 
-impl Connection {
-    /// For the next request.
-    pub fn keep(self) {
-        if Instant::now() < self.expires {
-            self.idle.lock().unwrap_or_else(PoisonError::into_inner).push((self.sender, self.expires));
+/// A reply's body. Dropped before its end, it closes the connection, which cancels the request.
+pub struct Download {
+    body: Incoming,
+    connection: Option<Connection>,
+    has_ended: bool,
+    _counted: Option<Counted>,
+}
+
+impl Download {
+    pub fn new(body: Incoming, connection: Connection, counted: Option<Counted>) -> Self {
+        Self { body, connection: Some(connection), has_ended: false, _counted: counted }
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        self.has_ended = frame.is_none();
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        if (self.has_ended || self.body.is_end_stream())
+            && let Some(Connection { sender, expires, idle }) = self.connection.take()
+            && Instant::now() < expires
+        {
+            idle.lock().unwrap_or_else(PoisonError::into_inner).push((sender, expires));
         }
     }
 }

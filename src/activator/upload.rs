@@ -1,4 +1,4 @@
-//! Bodies on their way through, with the limits on them and what they keep alive.
+//! A request's body on its way through, and the limits on it.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,9 +9,6 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Sleep, sleep, timeout};
-
-use super::gauges::Counted;
-use super::upstream::Connection;
 
 /// Reading stops with the piece that reaches this.
 const READ_AHEAD_BYTES: usize = 16 << 10;
@@ -96,49 +93,5 @@ impl Body for Upload {
     fn size_hint(&self) -> SizeHint {
         let rest = self.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact());
         rest.map(|rest| SizeHint::with_exact(self.start.len() as u64 + rest)).unwrap_or_default()
-    }
-}
-
-/// A reply's body. Dropped before its end, it closes the connection, which cancels the request.
-pub struct Download {
-    body: Incoming,
-    connection: Option<Connection>,
-    has_ended: bool,
-    _counted: Option<Counted>,
-}
-
-impl Download {
-    pub fn new(body: Incoming, connection: Connection, counted: Option<Counted>) -> Self {
-        Self { body, connection: Some(connection), has_ended: false, _counted: counted }
-    }
-}
-
-impl Body for Download {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        self.has_ended = frame.is_none();
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-impl Drop for Download {
-    fn drop(&mut self) {
-        if self.has_ended || self.body.is_end_stream() {
-            self.connection.take().into_iter().for_each(Connection::keep);
-        }
     }
 }
