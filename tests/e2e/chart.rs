@@ -80,6 +80,13 @@ fn the_chart_lints_refuses_unknown_values_and_needs_no_cluster_role_for_listed_n
     assert!(!kinds.iter().any(|kind| kind.contains("Cluster")), "{kinds:?}");
 }
 
+#[test]
+fn values_that_lack_the_charts_defaults_are_refused_with_the_way_to_upgrade() {
+    for missing in ["enabled=null", "serviceAccount=null"] {
+        assert_has(&template(&["--set", missing]).unwrap_err().to_string(), "--reset-then-reuse-values");
+    }
+}
+
 fn may(client: &Client, user: &str, verb: &str, group: &str, resource: &str) -> bool {
     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
     let attributes = json!({"namespace": "default", "verb": verb, "group": group, "resource": resource, "subresource": subresource});

@@ -1,18 +1,12 @@
 {{/*
-Not empty if the chart is enabled. Every template begins with this, because it also fills in the values that
-0.1.0 lacked: `helm upgrade --reuse-values` does not see a newer chart's defaults.
+Not empty if the chart is enabled. Every template begins with this, so it also refuses the values of 0.1.0, which
+`helm upgrade --reuse-values` puts in place of this chart's defaults. They would leave the pods with no security context.
 */}}
 {{- define "inferscale.enabled" -}}
-{{- if not (hasKey .Values "serviceAccount") -}}
-{{- $_ := merge .Values (include "inferscale.newerDefaults" . | fromYaml) -}}
+{{- if not (and (hasKey .Values "enabled") (hasKey .Values "serviceAccount")) -}}
+{{- fail "the chart's defaults for `enabled` or `serviceAccount` are missing; upgrade with --reset-then-reuse-values in place of --reuse-values, and set neither to null" -}}
 {{- end -}}
-{{- if ne .Values.enabled false }}yes{{ end -}}
-{{- end -}}
-
-{{- define "inferscale.newerDefaults" -}}
-serviceAccount: {create: true}
-podSecurityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
-securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+{{- if .Values.enabled }}yes{{ end -}}
 {{- end -}}
 
 {{- define "inferscale.name" -}}
@@ -42,7 +36,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
 {{- define "inferscale.account" -}}
-{{- if (.Values.serviceAccount).create -}}
+{{- if .Values.serviceAccount.create -}}
 {{ .Values.serviceAccount.name | default (include "inferscale.name" .) | quote }}
 {{- else -}}
 {{ required "with serviceAccount.create false, set serviceAccount.name" .Values.serviceAccount.name | quote }}

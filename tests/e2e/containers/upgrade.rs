@@ -48,8 +48,13 @@ fn an_upgrade_a_rollback_and_an_uninstall_move_no_replica() {
     let before = generations();
     let crds = client.helm(&["show", "crds", "charts/inferscale"]).unwrap();
     client.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"], &crds).unwrap();
-    // With the old chart's values alone, as many upgrade.
-    helm(&["upgrade", "inferscale", "charts/inferscale", "--reuse-values", "--set-string=image.tag="]);
+    helm(&[
+        "upgrade",
+        "inferscale",
+        "charts/inferscale",
+        "--reset-then-reuse-values",
+        "--set-string=image.tag=",
+    ]);
     is_led_by(false);
     helm(&["rollback", "inferscale"]);
     is_led_by(true);
