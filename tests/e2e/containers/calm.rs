@@ -27,9 +27,7 @@ fn a_readme_manifest_scales_a_restricted_namespace_up_and_back() {
     scene.until("growth", || scene.workload("chat")["status"]["readyReplicas"].as_u64() >= Some(3));
     println!("{}", scene.first_reason("chat"));
     // Its half hour of cooldown is cut short, as a user who is trying it would.
-    scene
-        .kubectl(&["annotate", "--overwrite", "podautoscaler", "chat", &format!("{COOLDOWN}=30s")], "")
-        .unwrap();
+    annotate(&scene, &format!("{COOLDOWN}=30s"));
     scene.load("chat", &running(1.0));
     wait_for("the window to empty", Duration::from_secs(400), || Ok(scene.replicas("chat") == Some(1)))
         .unwrap();
@@ -63,8 +61,7 @@ fn pods_that_find_no_gpu_are_named_and_order_no_more() {
 #[ignore = "needs a cluster with real pods"]
 fn an_endpoint_is_found_by_its_name() {
     let scene = Scene::anywhere("named");
-    scene.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "gateway"},
-        "spec": {"selector": {"app": "gateway"}, "ports": [{"port": 8000}]}}));
+    scene.create(&service("gateway"));
     scene.fleet("gateway", 1, &Load::gauge("held", 15.0));
     scene.fleet("chat", 0, &Load::default());
     let source = json!({"metricSourceType": "domain", "endpoint": "gateway.named.svc:8000", "targetMetric": "held", "targetValue": "10"});

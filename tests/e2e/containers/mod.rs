@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 use testbed::Client;
 use testbed::manifests::{merged, pod_template};
 
+use crate::scene::Scene;
+
 fn setting(name: &str) -> String {
     std::env::var(name).expect("run this through make e2e-kind or make e2e-docker")
 }
@@ -36,6 +38,17 @@ fn leader(client: &Client) -> Option<Value> {
         .iter()
         .find(|pod| holder.starts_with(pod["metadata"]["name"].as_str().unwrap()))
         .cloned()
+}
+
+/// Sets or removes an annotation of the autoscaler `chat`.
+fn annotate(scene: &Scene, annotation: &str) {
+    scene.kubectl(&["annotate", "--overwrite", "podautoscaler", "chat", annotation], "").unwrap();
+}
+
+/// A Service for the pods of `app`, with the same name.
+fn service(app: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": app},
+        "spec": {"selector": {"app": app}, "ports": [{"port": 8000}]}})
 }
 
 /// A pod security label that the API server enforces.

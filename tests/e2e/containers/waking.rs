@@ -6,6 +6,7 @@ use http::Method;
 use serde_json::json;
 use testbed::{Load, repository};
 
+use super::{annotate, confined, restrict, service};
 use crate::scene::*;
 use crate::stored::serving;
 
@@ -15,10 +16,6 @@ const PAUSED: &str = "autoscaling.aibrix.ai/paused";
 fn upgrade(scene: &Scene, values: &str) {
     let upgrade = ["upgrade", "inferscale", "charts/inferscale", "-n", "inferscale", "--reuse-values"];
     scene.client.helm(&[&upgrade[..], &["--set-json", values]].concat()).unwrap();
-}
-
-fn annotate(scene: &Scene, annotation: &str) {
-    scene.kubectl(&["annotate", "--overwrite", "podautoscaler", "chat", annotation], "").unwrap();
 }
 
 /// Sends ten requests to each activator, runs `meanwhile`, and checks every answer.
@@ -46,10 +43,9 @@ fn ask_each_activator(scene: &Scene, meanwhile: impl FnOnce()) {
 #[ignore = "needs a cluster with real pods"]
 fn two_activators_wake_a_workload_and_lose_nothing_in_a_rolling_update() {
     let scene = Scene::anywhere("waking");
-    super::restrict(&scene.client, "waking");
-    scene.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "chat"},
-        "spec": {"selector": {"app": "chat"}, "ports": [{"port": 8000}]}}));
-    scene.fleet_with("chat", 0, &Load { startup_seconds: 3.0, ..serving(0.0) }, super::confined("chat"));
+    restrict(&scene.client, "waking");
+    scene.create(&service("chat"));
+    scene.fleet_with("chat", 0, &Load { startup_seconds: 3.0, ..serving(0.0) }, confined("chat"));
     let activator = json!({"name": "chat", "namespace": "waking", "upstream": "http://chat.waking.svc:8000"});
     upgrade(&scene, &format!("activators=[{activator}]"));
     let sample = std::fs::read_to_string(repository("config/samples/activator.yaml")).unwrap();
