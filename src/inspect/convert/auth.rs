@@ -5,10 +5,16 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::field::Field;
-use super::prometheus::Context;
 use crate::text::clip;
 
 const MANAGED: &str = "query through the proxy in docs/managed-prometheus.md";
+
+/// What a trigger takes from its ScaledObject and from the rest of the input.
+pub struct Context<'a> {
+    pub objects: &'a [Value],
+    pub namespace: Option<&'a str>,
+    pub reaches_zero: bool,
+}
 
 struct Secret<'a> {
     name: String,

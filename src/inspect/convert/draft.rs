@@ -1,10 +1,13 @@
 //! The PodAutoscaler in the making, and the parts that both kinds of input write alike.
 
+use std::sync::LazyLock;
+
 use kube::Resource;
 use serde_json::{Map, Value, json};
 
 use super::field::Field;
 use crate::api::{PodAutoscaler, parse_quantity};
+use crate::metrics::{Lookup, Query, Table};
 
 pub struct Draft {
     pub metadata: Value,
@@ -99,8 +102,18 @@ pub fn usage_source(resource: &str, quantity: String) -> Value {
     resource_source(resource, target)
 }
 
+/// A bare 80 for a metric that is known to run from 0 to 1 would be taken for 80%. To Kubernetes it is 80.
+pub fn literal(metric: &str, target: String) -> String {
+    static TABLE: LazyLock<Option<Table>> = LazyLock::new(|| Table::load(None).ok());
+    let is_ratio = || TABLE.iter().any(|table| Lookup::new(table, &Query::named(metric), None).ratio);
+    match target.parse() {
+        Ok(value) if value > 1.0 && is_ratio() => in_thousandths(value),
+        _ => target,
+    }
+}
+
 /// Rounded up, as Kubernetes does.
-pub fn in_thousandths(value: f64) -> String {
+fn in_thousandths(value: f64) -> String {
     let exact = parse_quantity(&format!("{value}k")).unwrap_or(value * 1000.0);
     format!("{}m", exact.ceil())
 }

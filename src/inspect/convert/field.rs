@@ -5,11 +5,31 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Level, Note};
 use crate::text::clip;
 
+/// In the order in which they need the user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// No working manifest can be made.
+    Error,
+    /// The manifest does without this.
+    Dropped,
+    /// About a field of the manifest, as `check` would put it.
+    Warning,
+    /// Carried over, with a difference or a step to take.
+    Note,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub level: Level,
+    pub field: String,
+    pub message: String,
+}
+
+/// Which fields of one input have been read, and the notes on them.
 #[derive(Default)]
-pub struct Ledger {
+pub struct ReadTracker {
     /// Fields that a rule has looked into.
     opened: RefCell<HashSet<String>>,
     /// Fields that are dealt with, and all that is under them.
@@ -17,9 +37,9 @@ pub struct Ledger {
     notes: RefCell<Vec<Note>>,
 }
 
-impl Ledger {
+impl ReadTracker {
     pub fn root<'a>(&'a self, at: &str, value: &'a Value) -> Field<'a> {
-        Field { at: at.to_owned(), value, ledger: self }
+        Field { at: at.to_owned(), value, tracker: self }
     }
 
     pub fn into_notes(self) -> Vec<Note> {
@@ -32,13 +52,13 @@ impl Ledger {
 pub struct Field<'a> {
     at: String,
     value: &'a Value,
-    ledger: &'a Ledger,
+    tracker: &'a ReadTracker,
 }
 
 impl<'a> Field<'a> {
     /// Another object, whose notes go with this one's.
     pub fn beside(&self, at: &str, value: &'a Value) -> Self {
-        self.ledger.root(at, value)
+        self.tracker.root(at, value)
     }
 
     pub fn key(&self, key: &str) -> Self {
@@ -70,8 +90,8 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, at: String, value: &'a Value) -> Self {
-        self.ledger.opened.borrow_mut().insert(self.at.clone());
-        Self { at, value, ledger: self.ledger }
+        self.tracker.opened.borrow_mut().insert(self.at.clone());
+        Self { at, value, tracker: self.tracker }
     }
 
     pub fn is_set(&self) -> bool {
@@ -133,7 +153,7 @@ impl<'a> Field<'a> {
 
     /// For what has no bearing on scaling, such as the server's own bookkeeping.
     pub fn skip(&self) {
-        self.ledger.settled.borrow_mut().insert(self.at.clone());
+        self.tracker.settled.borrow_mut().insert(self.at.clone());
     }
 
     pub fn error(&self, message: impl Into<String>) {
@@ -155,15 +175,15 @@ impl<'a> Field<'a> {
 
     fn say(&self, level: Level, message: impl Into<String>) {
         let note = Note { level, field: clip(&self.at, 300), message: message.into() };
-        let mut notes = self.ledger.notes.borrow_mut();
+        let mut notes = self.tracker.notes.borrow_mut();
         if !notes.contains(&note) {
             notes.push(note);
         }
     }
 
     pub fn name_the_unread(&self) {
-        let is_opened = self.ledger.opened.borrow().contains(&self.at);
-        let is_settled = self.ledger.settled.borrow().contains(&self.at);
+        let is_opened = self.tracker.opened.borrow().contains(&self.at);
+        let is_settled = self.tracker.settled.borrow().contains(&self.at);
         match self.value {
             _ if is_settled => {}
             Value::Object(fields) if is_opened || fields.is_empty() => {

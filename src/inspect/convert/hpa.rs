@@ -1,13 +1,10 @@
 //! A HorizontalPodAutoscaler of any version.
 
-use std::sync::LazyLock;
-
 use serde_json::{Map, Value, json};
 
 use super::draft::{self, Draft};
 use super::field::Field;
 use super::metadata;
-use crate::metrics::{Lookup, Query, Table};
 
 const VERSIONS: [&str; 4] =
     ["autoscaling/v1", "autoscaling/v2", "autoscaling/v2beta1", "autoscaling/v2beta2"];
@@ -150,18 +147,8 @@ fn named(source_type: &str, metric: &Field) -> Option<Value> {
     let target = draft::quantity(if is_value { &value } else { &average })?;
     Some(json!({
         "metricSourceType": source_type, "targetMetric": name, "matchLabels": labels,
-        "targetValue": literal(&name, target), "targetType": is_value.then_some("Value"),
+        "targetValue": draft::literal(&name, target), "targetType": is_value.then_some("Value"),
     }))
-}
-
-/// A bare 80 for a metric that is known to run from 0 to 1 would be taken for 80%. To Kubernetes it is 80.
-pub fn literal(metric: &str, target: String) -> String {
-    static TABLE: LazyLock<Option<Table>> = LazyLock::new(|| Table::load(None).ok());
-    let is_ratio = || TABLE.iter().any(|table| Lookup::new(table, &Query::named(metric), None).ratio);
-    match target.parse() {
-        Ok(value) if value > 1.0 && is_ratio() => draft::in_thousandths(value),
-        _ => target,
-    }
 }
 
 /// Nothing if the selector cannot be kept, as a wider one would count other workloads' load.

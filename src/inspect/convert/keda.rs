@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
+use super::auth::Context;
 use super::draft::{self, Draft};
 use super::field::Field;
 use super::{cron, metadata, prometheus};
@@ -19,13 +20,6 @@ const LONGEST_INTERVAL_SECONDS: u32 = 3600;
 /// Kubernetes' default, and ours.
 const STABILIZATION_SECONDS: u32 = 300;
 const COOLDOWN: &str = "autoscaling.aibrix.ai/scale-down-cooldown-window";
-
-pub const PAUSES: [&str; 4] = [
-    "autoscaling.keda.sh/paused",
-    "autoscaling.keda.sh/paused-replicas",
-    "autoscaling.keda.sh/paused-scale-in",
-    "autoscaling.keda.sh/paused-scale-out",
-];
 
 /// `objects` is the whole input, where the TriggerAuthentications are.
 pub fn draft<'a>(root: &Field<'a>, objects: &'a [Value]) -> Option<Draft> {
@@ -45,7 +39,7 @@ pub fn draft<'a>(root: &Field<'a>, objects: &'a [Value]) -> Option<Draft> {
         fallback: Value::Null,
     };
     let polling = spec.key("pollingInterval").whole().unwrap_or(DEFAULT_POLLING_SECONDS).max(1);
-    let context = prometheus::Context {
+    let context = Context {
         objects,
         namespace: root.peek()["metadata"]["namespace"].as_str(),
         reaches_zero: draft.min == 0,
@@ -104,7 +98,7 @@ fn maximum(written: &Field) -> u32 {
     written.whole().unwrap_or(DEFAULT_MAX)
 }
 
-fn triggers<'a>(triggers: &Field<'a>, polling: u32, context: &prometheus::Context<'a>, draft: &mut Draft) {
+fn triggers<'a>(triggers: &Field<'a>, polling: u32, context: &Context<'a>, draft: &mut Draft) {
     for (index, trigger) in triggers.items().iter().enumerate() {
         // Only a formula refers to it.
         trigger.key("name").skip();
@@ -183,7 +177,7 @@ fn cooldown(written: &Field, draft: &mut Draft) {
 }
 
 fn pauses(annotations: &Field, draft: &mut Draft) {
-    let [paused, pinned, scale_in, scale_out] = PAUSES.map(|key| annotations.key(key));
+    let [paused, pinned, scale_in, scale_out] = metadata::KEDA_PAUSES.map(|key| annotations.key(key));
     let held = "the PodAutoscaler starts out held too; `inferscale resume` lets it go";
     if paused.flag() == Some(true) {
         draft.metadata["annotations"][PAUSED[0]] = "true".into();

@@ -29,6 +29,13 @@ const CLAIMS: [&str; 5] = [
     "kustomize.toolkit.fluxcd.io/name",
     "helm.toolkit.fluxcd.io/name",
 ];
+/// KEDA's annotations that have a counterpart.
+pub const KEDA_PAUSES: [&str; 4] = [
+    "autoscaling.keda.sh/paused",
+    "autoscaling.keda.sh/paused-replicas",
+    "autoscaling.keda.sh/paused-scale-in",
+    "autoscaling.keda.sh/paused-scale-out",
+];
 
 pub fn convert(metadata: &Field) -> Value {
     for key in SERVERS_OWN {
@@ -61,7 +68,7 @@ fn kept(map: &Field) -> Map<String, Value> {
             field.dropped("the metrics adapter reads this from HPAs alone; write a pod or prometheus source");
         } else if !is_kedas(key) {
             kept.insert(key.to_owned(), field.text().unwrap_or_default().into());
-        } else if !super::keda::PAUSES.contains(&key) {
+        } else if !KEDA_PAUSES.contains(&key) {
             field.dropped("only KEDA reads it; to hold a size, use `inferscale pin`");
         }
     }

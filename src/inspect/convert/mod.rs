@@ -20,30 +20,11 @@ use anyhow::Result;
 use serde_json::Value;
 
 use self::draft::Draft;
-use self::field::Ledger;
+use self::field::ReadTracker;
+pub use self::field::{Level, Note};
 use crate::api::manifest;
 use crate::files;
 use crate::text::clip;
-
-/// In the order in which they need the user.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    /// No working manifest can be made.
-    Error,
-    /// The manifest does without this.
-    Dropped,
-    /// About a field of the manifest, as `check` would put it.
-    Warning,
-    /// Carried over, with a difference or a step to take.
-    Note,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Note {
-    pub level: Level,
-    pub field: String,
-    pub message: String,
-}
 
 #[derive(Debug)]
 pub struct Conversion {
@@ -132,8 +113,8 @@ fn is_made_by_one_of(hpa: &Value, objects: &[Value]) -> bool {
 }
 
 fn convert_one(object: &Value, draft: impl FnOnce(&field::Field) -> Option<Draft>) -> Conversion {
-    let ledger = Ledger::default();
-    let root = ledger.root("", object);
+    let tracker = ReadTracker::default();
+    let root = tracker.root("", object);
     let draft = draft(&root);
     if draft.is_some() {
         for key in ["apiVersion", "kind", "status"] {
@@ -141,7 +122,7 @@ fn convert_one(object: &Value, draft: impl FnOnce(&field::Field) -> Option<Draft
         }
         root.name_the_unread();
     }
-    let mut notes = ledger.into_notes();
+    let mut notes = tracker.into_notes();
     let is_sound = |notes: &[Note]| notes.iter().all(|note| note.level != Level::Error);
     let manifest = draft.filter(|_| is_sound(&notes)).and_then(|draft| {
         checked(&draft.into_manifest(), &mut notes)

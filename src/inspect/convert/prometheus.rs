@@ -5,17 +5,11 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use url::form_urlencoded;
 
+use super::auth::{self, Context};
+use super::draft;
 use super::field::Field;
-use super::{auth, draft, hpa};
 use crate::api::parse_quantity;
 use crate::text::parse_duration;
-
-/// What a trigger takes from its ScaledObject and from the rest of the input.
-pub struct Context<'a> {
-    pub objects: &'a [Value],
-    pub namespace: Option<&'a str>,
-    pub reaches_zero: bool,
-}
 
 pub fn source<'a>(trigger: &Field<'a>, interval_seconds: u32, context: &Context<'a>) -> Option<Value> {
     let settings = trigger.key("metadata");
@@ -27,7 +21,7 @@ pub fn source<'a>(trigger: &Field<'a>, interval_seconds: u32, context: &Context<
     });
     let mut source = json!({
         "metricSourceType": "prometheus", "endpoint": endpoint, "path": path(&settings),
-        "targetMetric": query, "targetValue": hpa::literal(&query, threshold),
+        "targetMetric": query, "targetValue": draft::literal(&query, threshold),
         // AverageValue stays unwritten, so that a latency which was taken for a total gets its warning.
         "targetType": (is_value == Some(true)).then_some("Value"),
         "activationValue": activation(&settings.key("activationThreshold"), context.reaches_zero),
