@@ -5,9 +5,12 @@ use std::sync::LazyLock;
 use kube::Resource;
 use serde_json::{Map, Value, json};
 
-use super::field::Field;
-use crate::api::{PodAutoscaler, parse_quantity};
+use super::field::{Field, Level};
+use crate::api::{PodAutoscaler, parse_quantity, promql};
 use crate::metrics::{Lookup, Query, Table};
+
+const USUAL_KINDS: [&str; 6] =
+    ["Deployment", "StatefulSet", "ReplicaSet", "LeaderWorkerSet", "RayClusterFleet", "StormService"];
 
 pub struct Draft {
     pub metadata: Value,
@@ -21,6 +24,23 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// Raises a minimum of 0 that is invalid, because every query needs a running engine.
+    pub fn keep_one_if_nothing_wakes(&mut self, minimum: &Field) {
+        let is_total =
+            |source: &&Value| matches!(source["metricSourceType"].as_str(), Some("prometheus" | "external"));
+        let totals = self.sources.iter().filter(is_total);
+        let mut queries = totals.filter_map(|source| source["targetMetric"].as_str()).peekable();
+        let schedule_wakes = self.schedules.iter().any(|schedule| schedule["minReplicas"] != 0);
+        if self.min == 0
+            && !schedule_wakes
+            && queries.peek().is_some()
+            && queries.all(promql::reads_only_engines)
+        {
+            self.min = 1;
+            minimum.note("a minimum of 0 became 1: every query reads the engines' own metrics, which are gone at 0, so nothing could wake the workload; to reach 0, add a source on a gateway's queue or a schedule, and write minReplicas: 0");
+        }
+    }
+
     pub fn into_manifest(self) -> Value {
         let mut manifest = json!({
             "apiVersion": PodAutoscaler::api_version(&()), "kind": PodAutoscaler::kind(&()), "metadata": self.metadata,
@@ -59,7 +79,12 @@ pub fn target(reference: &Field, kind: Option<String>) -> Value {
         }
         written => written,
     };
-    let name = reference.key("name").required().text();
+    let usual =
+        kind.as_ref().and_then(|kind| USUAL_KINDS.into_iter().find(|one| one.eq_ignore_ascii_case(kind)));
+    if let Some(usual) = usual.filter(|usual| kind.as_deref() != Some(usual)) {
+        reference.key("kind").note(format!("is in the wrong letter case, and became {usual}"));
+    }
+    let (kind, name) = (usual.or(kind.as_deref()), reference.key("name").required().text());
     json!({"apiVersion": version.as_deref().unwrap_or("apps/v1"), "kind": kind, "name": name})
 }
 
@@ -100,6 +125,16 @@ pub fn usage_source(resource: &str, quantity: String) -> Value {
         Err(_) => quantity,
     };
     resource_source(resource, target)
+}
+
+/// AverageValue is the default, but must be written out for a query that does not look like a total.
+pub fn target_type(written: &Field, query: &str, is_value: bool) -> Option<&'static str> {
+    if is_value {
+        return Some("Value");
+    }
+    let what = promql::level(query)?;
+    written.say(Level::Warning, format!("the metric looks like {what}, but AverageValue takes it for the fleet's total, so the fleet is value / target whatever its size; that is kept, but you probably mean targetType: Value"));
+    Some("AverageValue")
 }
 
 /// A bare 80 for a metric that is known to run from 0 to 1 would be taken for 80%. To Kubernetes it is 80.

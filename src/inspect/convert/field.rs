@@ -14,7 +14,7 @@ pub enum Level {
     Error,
     /// The manifest does without this.
     Dropped,
-    /// About a field of the manifest, as `check` would put it.
+    /// The manifest is valid, but probably does not do what was meant.
     Warning,
     /// Carried over, with a difference or a step to take.
     Note,
@@ -173,7 +173,7 @@ impl<'a> Field<'a> {
         self.say(Level::Note, message);
     }
 
-    fn say(&self, level: Level, message: impl Into<String>) {
+    pub fn say(&self, level: Level, message: impl Into<String>) {
         let note = Note { level, field: clip(&self.at, 300), message: message.into() };
         let mut notes = self.tracker.notes.borrow_mut();
         if !notes.contains(&note) {

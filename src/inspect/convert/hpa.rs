@@ -78,7 +78,7 @@ pub fn draft(root: &Field) -> Option<Draft> {
         metrics.error(draft::NO_SOURCE);
     }
     let reference = spec.key("scaleTargetRef");
-    Some(Draft {
+    let mut draft = Draft {
         metadata: metadata::convert(&root.key("metadata")),
         target: draft::target(&reference, reference.key("kind").required().text()),
         min: spec.key("minReplicas").whole().unwrap_or(1),
@@ -87,7 +87,9 @@ pub fn draft(root: &Field) -> Option<Draft> {
         schedules: Vec::new(),
         behavior: draft::behavior(&spec.key("behavior")),
         fallback: Value::Null,
-    })
+    };
+    draft.keep_one_if_nothing_wakes(&spec.key("minReplicas"));
+    Some(draft)
 }
 
 fn source(metric: &Field) -> Option<Value> {
@@ -143,11 +145,12 @@ fn named(source_type: &str, metric: &Field) -> Option<Value> {
     let labels = labels(&selector.or(metric.key("metric").key("selector")))?;
     let (average, value) =
         (figure(metric, "averageValue", "targetAverageValue"), figure(metric, "value", "targetValue"));
-    let is_value = source_type == "external" && !average.is_set() && value.is_set();
+    let is_total = source_type == "external";
+    let is_value = is_total && !average.is_set() && value.is_set();
     let target = draft::quantity(if is_value { &value } else { &average })?;
     Some(json!({
         "metricSourceType": source_type, "targetMetric": name, "matchLabels": labels,
-        "targetValue": draft::literal(&name, target), "targetType": is_value.then_some("Value"),
+        "targetValue": draft::literal(&name, target), "targetType": is_total.then(|| draft::target_type(&average, &name, is_value)),
     }))
 }
 

@@ -28,10 +28,11 @@ pub fn draft<'a>(root: &Field<'a>, objects: &'a [Value]) -> Option<Draft> {
     let spec = root.key("spec").required();
     let (reference, advanced) = (spec.key("scaleTargetRef"), spec.key("advanced"));
     let hpa = advanced.key("horizontalPodAutoscalerConfig");
+    let (written_min, idle) = (spec.key("minReplicaCount"), spec.key("idleReplicaCount"));
     let mut draft = Draft {
         metadata: metadata::convert(&root.key("metadata")),
         target: draft::target(&reference, reference.key("kind").text().or(Some("Deployment".into()))),
-        min: minimum(&spec),
+        min: minimum(&written_min, &idle),
         max: maximum(&spec.key("maxReplicaCount")),
         sources: Vec::new(),
         schedules: Vec::new(),
@@ -45,6 +46,10 @@ pub fn draft<'a>(root: &Field<'a>, objects: &'a [Value]) -> Option<Draft> {
         reaches_zero: draft.min == 0,
     };
     triggers(&spec.key("triggers"), polling, &context, &mut draft);
+    draft.keep_one_if_nothing_wakes(&idle.clone().or(written_min.clone()));
+    if draft.min == 0 && !written_min.is_set() && !idle.is_set() {
+        written_min.note("is not set, which to KEDA means 0; raise minReplicas to keep a replica warm");
+    }
     cooldown(&spec.key("cooldownPeriod"), &mut draft);
     pauses(&root.key("metadata").key("annotations"), &mut draft);
     draft.fallback = fallback(&spec.key("fallback"), polling.min(SYNC_SECONDS));
@@ -70,14 +75,9 @@ pub fn draft<'a>(root: &Field<'a>, objects: &'a [Value]) -> Option<Draft> {
     Some(draft)
 }
 
-fn minimum(spec: &Field) -> u32 {
-    let (written, idle) = (spec.key("minReplicaCount"), spec.key("idleReplicaCount"));
+fn minimum(written: &Field, idle: &Field) -> u32 {
     match (written.whole(), idle.whole()) {
-        (None, None) => {
-            written.note("is not set, which to KEDA means 0; raise minReplicas to keep a replica warm");
-            0
-        }
-        (None | Some(0 | 1), Some(0)) => 0,
+        (None, None) | (None | Some(0 | 1), Some(0)) => 0,
         (min, Some(idle_replicas)) => {
             let min = min.unwrap_or(0);
             idle.dropped(format!(

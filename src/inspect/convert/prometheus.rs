@@ -22,8 +22,7 @@ pub fn source<'a>(trigger: &Field<'a>, interval_seconds: u32, context: &Context<
     let mut source = json!({
         "metricSourceType": "prometheus", "endpoint": endpoint, "path": path(&settings),
         "targetMetric": query, "targetValue": draft::literal(&query, threshold),
-        // AverageValue stays unwritten, so that a latency which was taken for a total gets its warning.
-        "targetType": (is_value == Some(true)).then_some("Value"),
+        "targetType": draft::target_type(&trigger.key("metricType"), &query, is_value == Some(true)),
         "activationValue": activation(&settings.key("activationThreshold"), context.reaches_zero),
         "absent": absent(&settings.key("ignoreNullValues")),
         "interval": format!("{interval_seconds}s"),

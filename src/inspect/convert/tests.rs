@@ -168,6 +168,12 @@ fn a_scaled_objects_settings_are_carried_over_or_named() {
     let cooldown = "/metadata/annotations/autoscaling.aibrix.ai~1scale-down-cooldown-window";
     let cases: &[(&str, &str, &str, &[_])] = &[
         ("{}", "/spec/scaleTargetRef", "{apiVersion: apps/v1, kind: Deployment, name: chat}", &[]),
+        (
+            "scaleTargetRef: {kind: statefulset}",
+            "/spec/scaleTargetRef/kind",
+            "StatefulSet",
+            &[(Note, "kind")],
+        ),
         ("minReplicaCount: null", "/spec/minReplicas", "0", &[(Note, "minReplicaCount")]),
         ("maxReplicaCount: null", "/spec/maxReplicas", "100", &[(Note, "maxReplicaCount")]),
         ("idleReplicaCount: 0", "/spec/minReplicas", "0", &[]),
@@ -262,7 +268,12 @@ fn a_triggers_settings_are_carried_over_or_named() {
             "/api/v1/query?namespace=a&b=c+d",
             &[],
         ),
-        ("metadata: {query: 'histogram_quantile(0.9, x)'}", "targetType", "null", &[(Warning, "targetType")]),
+        (
+            "metadata: {query: 'histogram_quantile(0.9, x)'}",
+            "targetType",
+            "AverageValue",
+            &[(Warning, "metricType")],
+        ),
         ("metadata: {threshold: '0'}", "", "null", &[(Error, "threshold"), (Error, "triggers")]),
         ("metadata: {treshold: '1'}", "targetValue", "'5'", &[(Dropped, "treshold")]),
         ("metadata: {awsRegion: eu-west-1}", "", "null", &[(Error, "triggers"), (Dropped, "triggers[0]")]),
@@ -282,6 +293,22 @@ fn a_triggers_settings_are_carried_over_or_named() {
         ("{type: memory, metricType: AverageValue, metadata: {value: 1Gi}}", "1Gi"),
     ] {
         assert_gives(&[scaled("{}", &[yaml(written)])], "/spec/metricsSources/0/targetValue", target, &[]);
+    }
+}
+
+#[test]
+fn a_minimum_of_zero_becomes_one_only_if_nothing_could_wake_the_workload() {
+    let engines = || trigger("metadata: {query: 'sum(vllm:num_requests_waiting)'}");
+    let external = "{type: External, external: {metricName: tgi_wait_seconds, targetAverageValue: 3}}";
+    let external = hpa(&format!("{{minReplicas: 0, metrics: [{external}]}}"));
+    for (object, min, notes) in [
+        (scaled("minReplicaCount: null", &[engines()]), "1", &[(Note, "minReplicaCount")][..]),
+        (scaled("idleReplicaCount: 0", &[engines()]), "1", &[(Note, "idleReplicaCount")]),
+        (scaled("minReplicaCount: 0", &[engines(), trigger("{}")]), "0", &[]),
+        (scaled("minReplicaCount: 0", &[engines(), cron("0 8 * * *", "0 9 * * *", 2)]), "0", &[]),
+        (external, "1", &[(Warning, "targetAverageValue"), (Note, "minReplicas")]),
+    ] {
+        assert_gives(&[object], "/spec/minReplicas", min, notes);
     }
 }
 
