@@ -169,8 +169,11 @@ fn a_converted_hpa_decides_as_kubernetes_does_on_the_same_readings() {
     let names = |index: usize| ["theirs", "ours"].map(|side| format!("{side}-{index}"));
     for (index, (metric, replicas, percent, ..)) in cases.iter().enumerate() {
         let total = if *metric == ExternalValue { *percent } else { percent * replicas };
+        // No new pod becomes ready, so the readings stay as they are. A `Value` does not fall here as pods
+        // are added, and would go on raising the fleet until the first of five steps had left its history.
+        let load = Load { capacity: Some(*replicas as usize), ..Load::vllm(total.into()) };
         for name in names(index) {
-            scene.client.set_load(&scene.namespace, &name, &Load::vllm(total.into())).unwrap();
+            scene.client.set_load(&scene.namespace, &name, &load).unwrap();
             let mut workload = deployment(&name, *replicas);
             workload["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["memory"] =
                 json!("100");
