@@ -46,75 +46,35 @@ fn assert_gives(objects: &[Value], pointer: &str, part: &str, expected: &[(Level
 
 #[test]
 fn an_hpas_metrics_keep_their_meaning_in_every_version() {
-    for (metric, kind, name, target, rest) in [
-        (
-            "{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 70}}}",
-            "resource",
-            "cpu",
-            "70%",
-            "",
-        ),
-        (
-            "{type: Resource, resource: {name: cpu, target: {type: AverageValue, averageValue: 2}}}",
-            "resource",
-            "cpu",
-            "2000m",
-            "",
-        ),
-        (
-            "{type: Resource, resource: {name: memory, target: {averageValue: 1500}}}",
-            "resource",
-            "memory",
-            "1.5k",
-            "",
-        ),
-        (
-            "{type: Resource, resource: {name: memory, targetAverageValue: 2Gi}}",
-            "resource",
-            "memory",
-            "2Gi",
-            "",
-        ),
-        (
-            "{type: Pods, pods: {metric: {name: queue}, target: {averageValue: 500m}}}",
-            "custom",
-            "queue",
-            "500m",
-            "",
-        ),
-        (
-            "{type: Pods, pods: {metricName: 'vllm:kv_cache_usage_perc', targetAverageValue: 80}}",
-            "custom",
-            "vllm:kv_cache_usage_perc",
-            "80000m",
-            "",
-        ),
-        (
-            "{type: External, external: {metric: {name: lag}, target: {type: Value, value: 3}}}",
-            "external",
-            "lag",
-            "3",
-            "targetType: Value",
-        ),
-        (
-            "{type: External, external: {metricName: q, metricSelector: {matchLabels: {a: b}}, targetAverageValue: 3}}",
-            "external",
-            "q",
-            "3",
-            "matchLabels: {a: b}",
-        ),
-        (
-            "{type: External, external: {metric: {name: q, selector: {matchExpressions: [{key: a, operator: In, values: [b]}]}}, target: {averageValue: 3}}}",
-            "external",
-            "q",
-            "3",
-            "matchLabels: {a: b}",
-        ),
+    let gives = |metric: &str, [kind, name, target]: [&str; 3], rest: &str| {
+        let source = format!("metricSourceType: {kind}, targetMetric: '{name}', targetValue: '{target}'");
+        let object = hpa(&format!("metrics: [{metric}]"));
+        assert_gives(&[object], "/spec/metricsSources", &format!("[{{{source}, {rest}}}]"), &[]);
+    };
+    for (name, written, target) in [
+        ("cpu", "target: {type: Utilization, averageUtilization: 70}", "70%"),
+        ("cpu", "target: {type: AverageValue, averageValue: 2}", "2000m"),
+        ("memory", "target: {averageValue: 1500}", "1.5k"),
+        ("memory", "targetAverageValue: 2Gi", "2Gi"),
     ] {
-        let source = format!(
-            "[{{metricSourceType: {kind}, targetMetric: '{name}', targetValue: '{target}', {rest}}}]"
-        );
-        assert_gives(&[hpa(&format!("metrics: [{metric}]"))], "/spec/metricsSources", &source, &[]);
+        let metric = format!("{{type: Resource, resource: {{name: {name}, {written}}}}}");
+        gives(&metric, ["resource", name, target], "");
+    }
+    let ratio = "vllm:kv_cache_usage_perc";
+    for (written, name, target) in [
+        ("metric: {name: queue}, target: {averageValue: 500m}", "queue", "500m"),
+        (&format!("metricName: '{ratio}', targetAverageValue: 80"), ratio, "80000m"),
+    ] {
+        gives(&format!("{{type: Pods, pods: {{{written}}}}}"), ["custom", name, target], "");
+    }
+    let (labels, selector) =
+        ("matchLabels: {a: b}", "matchExpressions: [{key: a, operator: In, values: [b]}]");
+    for (written, rest) in [
+        ("metric: {name: q}, target: {type: Value, value: 3}", "targetType: Value"),
+        ("metricName: q, metricSelector: {matchLabels: {a: b}}, targetAverageValue: 3", labels),
+        (&format!("metric: {{name: q, selector: {{{selector}}}}}, target: {{averageValue: 3}}"), labels),
+    ] {
+        gives(&format!("{{type: External, external: {{{written}}}}}"), ["external", "q", "3"], rest);
     }
 }
 
@@ -143,22 +103,12 @@ fn version_one_gives_up_what_it_keeps_in_annotations() {
         "autoscaling.alpha.kubernetes.io/behavior": r#"{"ScaleUp":{"Policies":[{"Type":"Pods","Value":1,"PeriodSeconds":60}],"Tolerance":null}}"#,
         "autoscaling.alpha.kubernetes.io/conditions": "[]",
     });
-    let old = [merged(
-        hpa("{}"),
-        json!({"apiVersion": "autoscaling/v1", "metadata": {"annotations": annotations}}),
-    )];
-    assert_gives(
-        &old,
-        "/spec/behavior",
-        "{scaleUp: {policies: [{type: Pods, value: 1, periodSeconds: 60}]}}",
-        &[],
-    );
-    assert_gives(
-        &old,
-        "/spec/metricsSources",
-        "[{metricSourceType: custom, targetMetric: q, targetValue: '4'}]",
-        &[],
-    );
+    let patch = json!({"apiVersion": "autoscaling/v1", "metadata": {"annotations": annotations}});
+    let old = [merged(hpa("{}"), patch)];
+    let behavior = "{scaleUp: {policies: [{type: Pods, value: 1, periodSeconds: 60}]}}";
+    assert_gives(&old, "/spec/behavior", behavior, &[]);
+    let sources = "[{metricSourceType: custom, targetMetric: q, targetValue: '4'}]";
+    assert_gives(&old, "/spec/metricsSources", sources, &[]);
     assert_gives(&old, "/metadata", "{name: chat}", &[]);
     assert_gives(&[hpa("{}")], "/spec/metricsSources/0/targetValue", "80%", &[(Note, "metrics")]);
 }
@@ -200,24 +150,6 @@ fn a_scaled_objects_settings_are_carried_over_or_named() {
         ),
         ("pollingInterval: 5", "/spec/metricsSources/0/interval", "5s", &[]),
         ("pollingInterval: 60", "/spec/metricsSources/0/interval", "15s", &[]),
-        (
-            "fallback: {failureThreshold: 3, replicas: 4}",
-            "/spec/fallback",
-            "{replicas: 4, after: 45s}",
-            &[(Note, "fallback")],
-        ),
-        (
-            "fallback: {failureThreshold: 3, replicas: 4, behavior: currentReplicas}",
-            "/spec/fallback",
-            "null",
-            &[],
-        ),
-        (
-            "fallback: {failureThreshold: 3, replicas: 4, behavior: currentReplicasIfLower}",
-            "/spec/fallback",
-            "null",
-            &[(Dropped, "fallback")],
-        ),
         ("advanced: {scalingModifiers: {}}", "/spec/minReplicas", "1", &[]),
         (
             "advanced: {scalingModifiers: {formula: a + b, target: '2'}}",
@@ -236,6 +168,18 @@ fn a_scaled_objects_settings_are_carried_over_or_named() {
     ];
     for (spec, pointer, part, notes) in cases {
         assert_gives(&[scaled(spec, &[trigger("{}")])], pointer, part, notes);
+    }
+}
+
+#[test]
+fn a_fallback_is_kept_only_if_it_raises_the_replicas() {
+    for (behavior, part, notes) in [
+        ("null", "{replicas: 4, after: 45s}", &[(Note, "fallback")][..]),
+        ("currentReplicas", "null", &[]),
+        ("currentReplicasIfLower", "null", &[(Dropped, "fallback")]),
+    ] {
+        let spec = format!("fallback: {{failureThreshold: 3, replicas: 4, behavior: {behavior}}}");
+        assert_gives(&[scaled(&spec, &[trigger("{}")])], "/spec/fallback", part, notes);
     }
 }
 
@@ -280,12 +224,8 @@ fn a_triggers_settings_are_carried_over_or_named() {
         ("type: kafka", "", "null", &[(Error, "triggers"), (Dropped, "triggers[0]")]),
     ];
     for (patch, field, part, notes) in cases {
-        assert_gives(
-            &[scaled("{}", &[trigger(patch)])],
-            &format!("/spec/metricsSources/0/{field}"),
-            part,
-            notes,
-        );
+        let pointer = format!("/spec/metricsSources/0/{field}");
+        assert_gives(&[scaled("{}", &[trigger(patch)])], &pointer, part, notes);
     }
     for (written, target) in [
         ("{type: cpu, metricType: Utilization, metadata: {value: '60'}}", "60%"),
@@ -314,29 +254,15 @@ fn a_minimum_of_zero_becomes_one_only_if_nothing_could_wake_the_workload() {
 
 #[test]
 fn credentials_stay_references_to_their_secrets() {
-    let refs = |pairs: &[(&str, &str)]| {
-        let entry =
-            |(parameter, key): &(&str, &str)| json!({"parameter": parameter, "name": "s", "key": key});
-        json!({"secretTargetRef": pairs.iter().map(entry).collect::<Vec<_>>()})
-    };
-    let grant = (Note, "authenticationRef");
+    let entry = |(parameter, key): &(&str, &str)| json!({"parameter": parameter, "name": "s", "key": key});
+    let refs = |pairs: &[(&str, &str)]| json!({"secretTargetRef": Vec::from_iter(pairs.iter().map(entry))});
+    let login = |[user, password]: [&str; 2]| refs(&[("username", user), ("password", password)]);
+    let (grant, dropped) = ((Note, "authenticationRef"), (Dropped, "secretTargetRef[0]"));
     let refused = [(Error, "triggers"), (Dropped, "triggers[0]")];
     let cases: &[(&str, Value, &str, &str, &[_])] = &[
         ("bearer", refs(&[("bearerToken", "t")]), "bearerTokenSecretRef", "{name: s, key: t}", &[grant]),
-        (
-            "basic",
-            refs(&[("username", "username"), ("password", "password")]),
-            "basicAuthSecretRef",
-            "{name: s}",
-            &[grant],
-        ),
-        (
-            "basic",
-            refs(&[("username", "u"), ("password", "p")]),
-            "basicAuthSecretRef",
-            "{name: s}",
-            &[(Dropped, "secretTargetRef[0]"), grant],
-        ),
+        ("basic", login(["username", "password"]), "basicAuthSecretRef", "{name: s}", &[grant]),
+        ("basic", login(["u", "p"]), "basicAuthSecretRef", "{name: s}", &[dropped, grant]),
         (
             "tls",
             refs(&[("cert", "tls.crt"), ("key", "tls.key"), ("ca", "ca.crt")]),
@@ -344,13 +270,7 @@ fn credentials_stay_references_to_their_secrets() {
             "{clientCertSecretRef: {name: s}, caSecretRef: {name: s, key: ca.crt}}",
             &[grant],
         ),
-        (
-            "",
-            refs(&[("bearerToken", "t")]),
-            "bearerTokenSecretRef",
-            "null",
-            &[(Dropped, "secretTargetRef[0]"), grant],
-        ),
+        ("", refs(&[("bearerToken", "t")]), "bearerTokenSecretRef", "null", &[dropped, grant]),
         ("bearer", refs(&[]), "", "null", &[(Error, "authModes")]),
         ("custom", refs(&[]), "", "null", &refused),
         ("", json!({"podIdentity": {"provider": "gcp"}}), "", "null", &refused),
@@ -358,12 +278,8 @@ fn credentials_stay_references_to_their_secrets() {
     for (modes, spec, field, part, notes) in cases {
         let patch = format!("{{authenticationRef: {{name: auth}}, metadata: {{authModes: '{modes}'}}}}");
         let auth = json!({"kind": "TriggerAuthentication", "metadata": {"name": "auth"}, "spec": spec});
-        assert_gives(
-            &[scaled("{}", &[trigger(&patch)]), auth],
-            &format!("/spec/metricsSources/0/{field}"),
-            part,
-            notes,
-        );
+        let pointer = format!("/spec/metricsSources/0/{field}");
+        assert_gives(&[scaled("{}", &[trigger(&patch)]), auth], &pointer, part, notes);
     }
 }
 
@@ -397,12 +313,8 @@ fn a_cron_trigger_is_open_from_each_start_to_the_next_end() {
         let window = |schedule: &Value| {
             let days =
                 schedule["daysOfWeek"].as_array().into_iter().flatten().map(|day| format!(" {}", text(day)));
-            format!(
-                "{}-{}{}",
-                text(&schedule["startTime"]),
-                text(&schedule["endTime"]),
-                days.collect::<String>()
-            )
+            let [start, end] = ["startTime", "endTime"].map(|key| text(&schedule[key]));
+            format!("{start}-{end}{}", days.collect::<String>())
         };
         let windows: Vec<_> =
             manifest["spec"]["schedules"].as_array().into_iter().flatten().map(window).collect();
@@ -414,12 +326,8 @@ fn a_cron_trigger_is_open_from_each_start_to_the_next_end() {
 #[test]
 fn the_largest_of_overlapping_windows_comes_first() {
     let triggers = [cron("0 8 * * *", "0 18 * * *", 2), cron("0 11 * * *", "0 13 * * *", 20), trigger("{}")];
-    assert_gives(
-        &[scaled("{}", &triggers)],
-        "/spec/schedules/0/minReplicas",
-        "8",
-        &[(Note, "desiredReplicas")],
-    );
+    let first = "/spec/schedules/0/minReplicas";
+    assert_gives(&[scaled("{}", &triggers)], first, "8", &[(Note, "desiredReplicas")]);
     assert_gives(&[scaled("{}", &triggers[..1])], "", "null", &[(Error, "triggers")]);
 }
 
@@ -450,17 +358,12 @@ fn an_export_loses_the_servers_fields_and_kedas_own_hpa() {
 #[test]
 fn any_field_of_the_wrong_shape_gives_a_manifest_or_an_error() {
     fn pointers(at: String, value: &Value, all: &mut Vec<String>) {
-        value
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(key, value)| pointers(format!("{at}/{key}"), value, all));
-        value
-            .as_array()
-            .into_iter()
-            .flatten()
-            .enumerate()
-            .for_each(|(index, value)| pointers(format!("{at}/{index}"), value, all));
+        for (key, value) in value.as_object().into_iter().flatten() {
+            pointers(format!("{at}/{key}"), value, all);
+        }
+        for (index, value) in value.as_array().into_iter().flatten().enumerate() {
+            pointers(format!("{at}/{index}"), value, all);
+        }
         all.push(at);
     }
     let keda = scaled(
@@ -470,19 +373,13 @@ fn any_field_of_the_wrong_shape_gives_a_manifest_or_an_error() {
     let plain = hpa(
         "{metrics: [{type: Pods, pods: {metric: {name: q}, target: {averageValue: 1}}}], behavior: {scaleUp: {selectPolicy: Max}}}",
     );
+    let shapes = ["null", "''", "é", "-1", "1e30", "[1]", "{a: 1}"].map(yaml);
     for object in [keda, plain] {
         let mut all = Vec::new();
         pointers(String::new(), &object, &mut all);
-        for (pointer, wrong) in all.iter().flat_map(|at| {
-            yaml("[null, '', é, -1, 1e30, [1], {a: 1}]")
-                .as_array()
-                .unwrap()
-                .clone()
-                .into_iter()
-                .map(move |wrong| (at, wrong))
-        }) {
+        for (pointer, wrong) in all.iter().flat_map(|at| shapes.iter().map(move |wrong| (at, wrong))) {
             let mut broken = object.clone();
-            *broken.pointer_mut(pointer).unwrap() = wrong;
+            *broken.pointer_mut(pointer).unwrap() = wrong.clone();
             for conversion in convert(&[broken]).0 {
                 let has_error = conversion.notes.iter().any(|note| note.level == Error);
                 assert_eq!(conversion.manifest.is_none(), has_error, "{pointer}: {conversion:?}");
