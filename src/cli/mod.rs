@@ -21,7 +21,6 @@ mod status;
 mod tune;
 
 use std::io::Write;
-use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -75,28 +74,7 @@ enum Command {
     },
 }
 
-/// `kube` refuses the stray commas that `NO_PROXY=a,$NO_PROXY` leaves and that `kubectl` ignores. It
-/// reads the variable itself, and only a new process can be given another without `unsafe`.
-fn restart_without_stray_commas() {
-    for name in ["NO_PROXY", "no_proxy"] {
-        let list = std::env::var(name).unwrap_or_default();
-        let hosts: Vec<_> = list.split(',').filter(|host| !host.trim().is_empty()).collect();
-        let mut arguments = std::env::args_os();
-        if let (true, Ok(program), Some(first)) =
-            (hosts.join(",") != list, std::env::current_exe(), arguments.next())
-        {
-            // If that fails, `kube` names the variable.
-            let _ = std::process::Command::new(program)
-                .arg0(first)
-                .args(arguments)
-                .env(name, hosts.join(","))
-                .exec();
-        }
-    }
-}
-
 pub fn main() -> ExitCode {
-    restart_without_stray_commas();
     let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
     let as_plugin = program.file_name().is_some_and(|name| name == "kubectl-inferscale");
     let matches =

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use http::{Method, Uri, header};
+use ipnet::IpNet;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{ExecAuthCluster, Kubeconfig};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::Api;
 
@@ -28,7 +30,7 @@ impl Connection {
 
     /// `count` hears of every request, watches included.
     pub async fn connect_counting(&self, count: impl Fn(&Method) + Send + Sync + 'static) -> Result<Api> {
-        let mut config = self.config().await?;
+        let mut config = self.config()?;
         // A write that is retried behind our back could land after the lease has gone.
         config.default_retry = false;
         let agent = concat!("inferscale/", env!("CARGO_PKG_VERSION"));
@@ -36,21 +38,13 @@ impl Connection {
         Ok(Api::new(config.try_into().context("cannot use the kubeconfig")?, count))
     }
 
-    async fn config(&self) -> Result<Config> {
+    fn config(&self) -> Result<Config> {
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
             None => Kubeconfig::read(),
         };
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         match file {
-            Ok(file) => {
-                let own_proxy = own_proxy(&file, self.context.as_ref());
-                let config = Config::from_custom_kubeconfig(file, &options).await;
-                let mut config = config.context("cannot use the kubeconfig")?;
-                config.proxy_url =
-                    own_proxy.or_else(|| from_environment(config.proxy_url.take()?, &config.cluster_url));
-                Ok(config)
-            }
+            Ok(file) => from_kubeconfig(file, self.context.clone()).context("cannot use the kubeconfig"),
             Err(error) => Config::incluster()
                 .ok()
                 .filter(|_| !self.is_named())
@@ -64,20 +58,62 @@ impl Connection {
     }
 }
 
-/// The `proxy-url` that the kubeconfig gives for the context's cluster.
-fn own_proxy(file: &Kubeconfig, context: Option<&String>) -> Option<Uri> {
-    let name = context.or(file.current_context.as_ref())?;
-    let cluster = &file.contexts.iter().find(|one| one.name == *name)?.context.as_ref()?.cluster;
-    file.clusters.iter().find(|one| one.name == *cluster)?.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()
+/// `kube`'s own loader always reads `NO_PROXY`, and fails on the stray comma that `NO_PROXY=a,$NO_PROXY` leaves.
+fn from_kubeconfig(file: Kubeconfig, context: Option<String>) -> Result<Config> {
+    let name = context.or(file.current_context).context("it has no current context; pass --context")?;
+    let context = file.contexts.into_iter().find_map(|one| one.context.filter(|_| one.name == name));
+    let context = context.with_context(|| format!("it has no context `{name}`"))?;
+    let cluster =
+        file.clusters.into_iter().find_map(|one| one.cluster.filter(|_| one.name == context.cluster));
+    let cluster = cluster.with_context(|| format!("it has no cluster `{}`", context.cluster))?;
+    let user = file.auth_infos.into_iter().find(|one| Some(&one.name) == context.user.as_ref());
+    // This reads the authority's file, if the cluster names one.
+    let loaded = ExecAuthCluster::try_from(&cluster)?;
+    let certificates =
+        |pem| CertificateDer::pem_slice_iter(pem).map(|one| one.map(|one| one.to_vec())).collect();
+
+    let server = cluster.server.context("its cluster has no server")?;
+    let mut config = Config::new(server.parse().context("its cluster's server is not a URL")?);
+    config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
+    config.root_cert = loaded.certificate_authority_data.as_deref().map(certificates).transpose()?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
+    config.disable_compression = cluster.disable_compression == Some(true);
+    config.tls_server_name = cluster.tls_server_name;
+    config.auth_info = user.and_then(|user| user.auth_info).unwrap_or_default();
+    if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some(loaded);
+    }
+    let proxy = cluster.proxy_url.filter(|url| !url.is_empty()).or_else(|| {
+        variable("HTTPS_PROXY")
+            .filter(|_| is_proxied(&config.cluster_url, &variable("NO_PROXY").unwrap_or_default()))
+    });
+    let with_scheme = |proxy: String| if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
+    config.proxy_url =
+        proxy.map(|proxy| with_scheme(proxy).parse()).transpose().context("its proxy is not a URL")?;
+    Ok(config)
 }
 
-/// What `kubectl` makes of an `HTTPS_PROXY` that `NO_PROXY` has left standing. `kube` would also use
-/// it for plain HTTP and for this machine, and refuse it without a scheme.
-fn from_environment(proxy: Uri, server: &Uri) -> Option<Uri> {
-    let host = server.host()?.trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    let proxy = if proxy.scheme().is_some() { proxy } else { format!("http://{proxy}").parse().ok()? };
-    (server.scheme_str() == Some("https") && !is_local).then_some(proxy)
+fn variable(name: &str) -> Option<String> {
+    [name, &name.to_lowercase()].into_iter().flat_map(std::env::var).find(|value| !value.is_empty())
+}
+
+/// Whether `kubectl` would reach `server` through `HTTPS_PROXY`.
+fn is_proxied(server: &Uri, no_proxy: &str) -> bool {
+    let host = server.host().unwrap_or_default().to_lowercase();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+    let port = format!(":{}", server.port_u16().unwrap_or(443));
+    let covers = |entry: &str| match address {
+        _ if entry == "*" || entry == host => true,
+        Some(address) => {
+            entry.parse() == Ok(address) || entry.parse().is_ok_and(|range: IpNet| range.contains(&address))
+        }
+        None => !entry.is_empty() && host.ends_with(&format!(".{}", entry.trim_start_matches(['*', '.']))),
+    };
+    let is_exempt = |entry: &str| covers(entry) || entry.strip_suffix(&port).is_some_and(covers);
+    let is_local = host == "localhost" || address.is_some_and(|address| address.is_loopback());
+    server.scheme_str() == Some("https")
+        && !is_local
+        && !no_proxy.to_lowercase().split(',').map(str::trim).any(is_exempt)
 }
 
 #[cfg(test)]
@@ -85,17 +121,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_environments_proxy_is_for_https_to_other_machines() {
-        for (proxy, server, used) in [
-            ("http://proxy.example:3128", "https://api.example", Some("http://proxy.example:3128/")),
-            ("proxy.example:3128", "https://api.example", Some("http://proxy.example:3128/")),
-            ("http://proxy.example", "http://api.example", None),
-            ("http://proxy.example", "https://localhost:6443", None),
-            ("http://proxy.example", "https://127.0.0.1:6443", None),
-            ("http://proxy.example", "https://[::1]:6443", None),
+    fn the_environments_proxy_is_for_https_to_other_machines_that_are_not_exempt() {
+        for (server, no_proxy, expected) in [
+            ("https://api.example", ",.api.example, ,ample,api.example:6443,", true),
+            ("https://api.example", ",other,, Example:443,", false),
+            ("https://api.example", "*.example", false),
+            ("https://10.0.0.1", "0.1,10.1.0.0/16", true),
+            ("https://10.0.0.1:6443", "10.0.0.1:6443", false),
+            ("https://[fd00::1]", "fd00::/8", false),
+            ("http://api.example", "", false),
+            ("https://localhost:6443", "", false),
+            ("https://127.0.0.1:6443", "", false),
+            ("https://[::1]:6443", "", false),
         ] {
-            let chosen = from_environment(proxy.parse().unwrap(), &server.parse().unwrap());
-            assert_eq!(chosen.map(|uri| uri.to_string()).as_deref(), used, "{server}");
+            assert_eq!(is_proxied(&server.parse().unwrap(), no_proxy), expected, "{server} {no_proxy}");
         }
     }
 }

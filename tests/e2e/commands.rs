@@ -180,3 +180,26 @@ fn a_shadow_reports_how_it_would_differ_and_writes_nothing_though_it_could() {
     assert!(!calls.is_empty() && !calls.iter().any(|call| call.is_write()), "{calls:?}");
     assert_eq!([scene.replicas("small"), scene.replicas("large")], [Some(2), Some(4)]);
 }
+
+#[test]
+fn a_kubeconfig_gives_its_namespace_its_inline_authority_and_its_credential_plugin() {
+    let scene = Scene::bare(Stage::shared(), "kubeconfig");
+    scene.create(&on_queue("chat", json!({})));
+    let flat = scene.client.kubectl(&["config", "view", "--flatten", "-o", "json"], "").unwrap();
+    let mut config: Value = serde_json::from_str(&flat).unwrap();
+    let version = "client.authentication.k8s.io/v1";
+    let credential =
+        json!({"apiVersion": version, "kind": "ExecCredential", "status": config["users"][0]["user"]});
+    // It answers only if it is told of the cluster.
+    let script = format!("case $KUBERNETES_EXEC_INFO in *https://*) echo '{credential}';; esac");
+    config["users"][0]["user"] = json!({"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script],
+        "interactiveMode": "Never", "provideClusterInfo": true}});
+    config["contexts"][0]["context"]["namespace"] = json!(scene.namespace);
+    let file = scene.cluster().path("plugin.kubeconfig");
+    std::fs::write(&file, config.to_string()).unwrap();
+
+    let status =
+        |flags: &[&str]| run(Command::new(BINARY).arg("status").args(flags).env("KUBECONFIG", &file), "");
+    assert_has(&status(&[]).unwrap(), "chat");
+    assert_has(&status(&["--context", "other"]).unwrap_err().to_string(), "has no context `other`");
+}
