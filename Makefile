@@ -7,7 +7,7 @@ CURVES ?= $(wildcard ../shared/curves/*.csv.gz)
 RESULTS := $(if $(filter 1,$(RECORD)),--record docs/performance.md)
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
 
-.PHONY: help demo test test-unit test-faults test-vllm lint generate tools debug release bench quality $(RESULTS) quality-budget quality-prefill quality-zero soak fuzz test-llama test-install image e2e-kind e2e-docker
+.PHONY: help demo test test-unit test-faults test-vllm lint generate tools debug release bench quality quality-budget quality-prefill quality-zero soak fuzz test-llama test-install image e2e-kind e2e-docker
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -1,14 +1,15 @@
 //! Entry points for the benchmark and the fuzz targets. Not part of the stable interface.
 
-use crate::core::allocate;
-pub use crate::core::{Budget, Claim, Phase, StrategyKind};
+pub use crate::core::{Budget, MemberEntry, MemberId, Phase, StrategyKind};
+use crate::core::{Claim, allocate};
 use crate::metrics::orca::LoadReport;
 use crate::metrics::{Aggregation, Lookup, Meter, Query, Scanner, Table, Wanted};
-pub use crate::simulator::autoscaler::{Autoscaler, Design};
+pub use crate::simulator::autoscaler::{Autoscaler, PoolSampler};
 pub use crate::simulator::baseline::{self, Schedule, cheapest_fixed};
 pub use crate::simulator::cluster::Cluster;
 pub use crate::simulator::curve::{Curve, Piece};
 pub use crate::simulator::demand::Demand;
+pub use crate::simulator::design::Design;
 pub use crate::simulator::engine::{Event, Request};
 pub use crate::simulator::gauge::Metric;
 pub use crate::simulator::impact::RequestImpact;
@@ -80,19 +81,25 @@ pub fn orca(header: &[u8], key: &str) -> Option<f64> {
 /// A seeded allocation among `members`, who ask for about twice the budget. It gives the GPUs granted.
 pub fn allocation(members: u32) -> impl Fn() -> u64 {
     let mut random = fastrand::Rng::with_seed(1);
-    let claim = |id: u32| Claim {
-        id: id.into(),
-        priority: random.i32(0..4),
-        guarantee: Some(id as usize),
-        gpus_per_replica: 1 << random.u32(..3),
-        min: 1,
-        wanted: random.u32(1..20),
-        current: random.u32(1..10),
-        ..Claim::default()
+    let entry = |_| MemberEntry { priority: random.i32(0..4), guaranteed: 4, ..MemberEntry::default() };
+    let budget = Budget { gpus: 12 * members, entries: (0..members).map(entry).collect() };
+    let claim = |entry| {
+        let (gpus_per_replica, demand, current) =
+            (1 << random.u32(..3), random.u32(1..20), random.u32(1..10));
+        let gpus_held = current * gpus_per_replica;
+        Claim {
+            entry,
+            gpus_per_replica,
+            min: 1,
+            demand,
+            next: demand,
+            current,
+            gpus_held,
+            ..Claim::default()
+        }
     };
-    let claims: Vec<_> = (0..members).map(claim).collect();
-    let budget = Budget { gpus: 12 * members, guarantees: vec![4; claims.len()] };
+    let claims: Vec<_> = (0..budget.entries.len()).map(claim).collect();
     move || {
-        claims.iter().zip(allocate(&claims, &budget)).map(|(claim, order)| claim.gpus(order.granted)).sum()
+        claims.iter().zip(allocate(&claims, &budget)).map(|(claim, grant)| claim.gpus(grant.granted)).sum()
     }
 }

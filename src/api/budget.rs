@@ -1,6 +1,7 @@
 //! The GPUBudget resource, and its translation into [`Terms`] that cannot be wrong.
 
 use std::fmt;
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Findings, object_name};
-use crate::core::{Budget, Claim, Order};
+use crate::core::{Budget, Claim, Grant, MemberEntry};
 use crate::text::{clip, count};
 
 const MOST_GPUS: u32 = 100_000;
@@ -66,8 +67,8 @@ pub struct MemberSpec {
     /// The autoscalers of a whole namespace share them.
     #[schemars(range(min = 0, max = 100_000))]
     pub guaranteed: Option<i64>,
-    /// The most GPUs that each autoscaler's minReplicas can claim ahead of all others; one replica
-    /// always can. Defaults to no limit.
+    /// The most GPUs that minimums and first replicas can claim ahead of higher priorities, for all the
+    /// autoscalers and pools of this entry together. Defaults to no limit.
     #[schemars(range(min = 0, max = 100_000))]
     pub minimum_limit: Option<i64>,
 }
@@ -127,10 +128,10 @@ impl Share {
     }
 }
 
-impl From<(Claim, Order)> for Share {
-    fn from((claim, order): (Claim, Order)) -> Self {
+impl From<(Claim, Grant)> for Share {
+    fn from((claim, grant): (Claim, Grant)) -> Self {
         let [asked, granted] =
-            [claim.wanted, order.granted].map(|replicas| claim.gpus(replicas).min(u32::MAX.into()) as i64);
+            [claim.asked(), grant.granted].map(|replicas| claim.gpus(replicas).min(u32::MAX.into()) as i64);
         Self { asked, granted, held: claim.gpus_held.into(), cost_per_hour: None }
     }
 }
@@ -151,19 +152,9 @@ impl fmt::Display for Share {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
-    /// With a guarantee for each member, in their order.
-    pub budget: Budget,
+    pub budget: Arc<Budget>,
     pub resource: String,
     pub price_per_hour: Option<f64>,
-    pub members: Vec<Member>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Member {
-    pub namespace: String,
-    pub name: Option<String>,
-    pub priority: i32,
-    minimum_limit: u32,
 }
 
 impl Terms {
@@ -181,10 +172,7 @@ impl Terms {
     }
 
     fn from_spec(spec: BudgetSpec, findings: &mut Findings) -> Self {
-        let mut budget = Budget {
-            gpus: findings.within("spec.gpus", spec.gpus, 0..=MOST_GPUS).unwrap_or(0),
-            guarantees: Vec::new(),
-        };
+        let gpus = findings.within("spec.gpus", spec.gpus, 0..=MOST_GPUS).unwrap_or(0);
         let price = |text: String| {
             let price = text.parse().ok().filter(|price| (0.0..1e9).contains(price));
             price.ok_or_else(|| {
@@ -193,53 +181,40 @@ impl Terms {
         };
         let price_per_hour =
             spec.price_per_hour.and_then(|text| findings.take("spec.pricePerHour", price(text)));
-        let mut members: Vec<Member> = Vec::new();
+        let mut entries: Vec<MemberEntry> = Vec::new();
         for (index, MemberSpec { namespace, name, priority, guaranteed, minimum_limit }) in
             spec.members.into_iter().enumerate()
         {
             let at = |field: &str| format!("spec.members[{index}].{field}");
             findings.take(at("namespace"), object_name(&namespace));
             findings.take(at("name"), name.as_deref().map_or(Ok(()), object_name));
-            if members.iter().any(|earlier| (&earlier.namespace, &earlier.name) == (&namespace, &name)) {
+            if entries.iter().any(|earlier| (&earlier.namespace, &earlier.name) == (&namespace, &name)) {
                 findings
                     .warn(format!("spec.members[{index}]"), "repeats an earlier entry, and has no effect");
             }
             let mut gpus = |field, gpus: Option<i64>| findings.within(&at(field), gpus?, 0..=MOST_GPUS);
-            budget.guarantees.push(gpus("guaranteed", guaranteed).unwrap_or(0));
-            let minimum_limit = gpus("minimumLimit", minimum_limit).unwrap_or(u32::MAX);
-            members.push(Member { namespace, name, priority: priority.unwrap_or(0), minimum_limit });
+            let (guaranteed, minimum_limit) =
+                (gpus("guaranteed", guaranteed).unwrap_or(0), gpus("minimumLimit", minimum_limit));
+            entries.push(MemberEntry {
+                namespace,
+                name,
+                priority: priority.unwrap_or(0),
+                guaranteed,
+                minimum_limit,
+            });
         }
-        let guaranteed: u64 = budget.guarantees.iter().copied().map(u64::from).sum();
-        if guaranteed > budget.gpus.into() {
+        let guaranteed: u64 = entries.iter().map(|entry| u64::from(entry.guaranteed)).sum();
+        if guaranteed > gpus.into() {
             let message = format!(
-                "guarantees {guaranteed} GPUs of {}, so those of the lowest priority may not hold",
-                budget.gpus
+                "guarantees {guaranteed} GPUs of {gpus}, so those of the lowest priority may not hold"
             );
             findings.warn("spec.members", message);
         }
         Self {
-            budget,
+            budget: Arc::new(Budget { gpus, entries }),
             resource: spec.resource_name.unwrap_or_else(|| DEFAULT_RESOURCE.into()),
             price_per_hour,
-            members,
         }
-    }
-
-    /// The place of the entry that covers an autoscaler.
-    pub fn entry_for(&self, namespace: &str, name: &str) -> Option<usize> {
-        let find = |name| {
-            self.members
-                .iter()
-                .position(|member| member.namespace == namespace && member.name.as_deref() == name)
-        };
-        find(Some(name)).or_else(|| find(None))
-    }
-
-    /// A claim with the standing that an `entry` gives it.
-    pub fn rank(&self, entry: usize, claim: Claim) -> Claim {
-        let member = &self.members[entry];
-        let min = claim.min.min((member.minimum_limit / claim.gpus_per_replica.max(1)).max(1));
-        Claim { priority: member.priority, guarantee: Some(entry), min, ..claim }
     }
 }
 
@@ -249,20 +224,6 @@ mod tests {
 
     use super::*;
     use crate::api::joined;
-
-    #[test]
-    fn a_named_entry_comes_before_its_namespaces_and_can_limit_a_minimum() {
-        let members =
-            json!([{"namespace": "a", "minimumLimit": 5}, {"namespace": "a", "name": "chat", "priority": 9}]);
-        let terms = Terms::parse(&json!({"gpus": 8, "members": members})).0.unwrap();
-        assert_eq!(
-            [("a", "chat"), ("a", "other"), ("b", "chat")].map(|(ns, name)| terms.entry_for(ns, name)),
-            [Some(1), Some(0), None]
-        );
-        let ranked =
-            [0, 1].map(|entry| terms.rank(entry, Claim { min: 4, gpus_per_replica: 2, ..Claim::default() }));
-        assert_eq!(ranked.map(|claim| (claim.priority, claim.min)), [(0, 2), (9, 4)]);
-    }
 
     #[test]
     fn a_budget_with_a_misspelt_kind_is_reported_and_not_skipped() {

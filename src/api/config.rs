@@ -9,8 +9,9 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::pools::{self, PoolSpec};
 use super::spec::Spec;
-use super::{Findings, Source, TargetRef, annotations, behavior, controls, objective, prefill, target};
+use super::{Findings, Source, TargetRef, annotations, behavior, controls, objective, target};
 use crate::core::{Limits, Objective, Phase, Policy, Settings, Signal, StrategyKind};
 use crate::metrics::Table;
 use crate::text::{clip, duration};
@@ -41,9 +42,20 @@ impl Metadata {
     }
 }
 
-/// What to scale, where to read, and the rules to go by.
+/// A whole model: one PodAutoscaler.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
+    /// The main one comes first.
+    pools: Vec<PoolConfig>,
+}
+
+/// One workload: what to scale, where to read, and the rules to go by.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolConfig {
+    pub name: String,
+    /// The field that holds its target and bounds, such as `spec`.
+    pub field: String,
+    pub phase: Phase,
     pub target: TargetRef,
     pub settings: Settings,
     /// With an objective, the metrics that the strategy reads for it come first.
@@ -51,8 +63,6 @@ pub struct Config {
     pub objective: Option<Objective>,
     pub limits: Limits,
     pub remove_idlest_first: bool,
-    /// The same for a prefill pool, whose decode pool this then is.
-    pub prefill: Option<Box<Self>>,
 }
 
 impl Config {
@@ -60,9 +70,7 @@ impl Config {
     pub fn parse(metadata: &Metadata, spec: &Value) -> (Option<Self>, Findings) {
         let mut findings = Findings::default();
         let config = match serde_path_to_error::deserialize::<_, Spec>(spec) {
-            Ok(spec) => prefill::with_pools(&spec, &mut findings, |spec, phase, findings| {
-                Self::from_spec(metadata, spec, phase, findings)
-            }),
+            Ok(spec) => Self::from_spec(metadata, &spec, &mut findings),
             Err(error) => {
                 let field = format!("spec.{}", error.path());
                 findings.error(field.trim_end_matches('.'), clip(&error.inner().to_string(), 200));
@@ -73,7 +81,53 @@ impl Config {
         (config.filter(|_| findings.errors.is_empty()), findings)
     }
 
-    fn from_spec(metadata: &Metadata, spec: &Spec, phase: Phase, findings: &mut Findings) -> Option<Self> {
+    fn from_spec(metadata: &Metadata, spec: &Spec, findings: &mut Findings) -> Option<Self> {
+        let mut parsed: Vec<PoolConfig> = Vec::new();
+        for written in pools::of(spec, findings) {
+            let mut own = Findings::default();
+            let pool = PoolConfig::from_spec(metadata, &written, &mut own);
+            written.report(own, findings);
+            let mut pool = pool?;
+            if let Some(twin) = parsed.iter().find(|other| other.target.replicas() == pool.target.replicas())
+            {
+                findings.error(&pool.field, format!(
+                    "has the same replicas as the {} pool; name another workload, or another role of a StormService in pool mode",
+                    twin.name
+                ));
+            }
+            // A pin is a size for the main pool.
+            pool.limits.pin.take_if(|_| !parsed.is_empty());
+            parsed.push(pool);
+        }
+        Some(Self { pools: parsed })
+    }
+
+    /// The name and target of each pool whose target is valid, whatever else is wrong with the spec.
+    pub fn targets(metadata: &Metadata, spec: &Value) -> Vec<(String, TargetRef)> {
+        let Ok(spec) = Spec::deserialize(spec) else { return Vec::new() };
+        let (settings, ignored) = (&mut Settings::defaults(spec.scaling_strategy), &mut Findings::default());
+        let replica_mode = annotations::apply(&metadata.annotations, settings, ignored).storm_replica_mode;
+        let valid = |pool: PoolSpec| {
+            let mut findings = Findings::default();
+            let target =
+                target::parse(metadata.namespace.as_deref(), &pool.spec, replica_mode, &mut findings);
+            findings.errors.is_empty().then_some((pool.name, target))
+        };
+        pools::of(&spec, ignored).into_iter().filter_map(valid).collect()
+    }
+
+    pub fn main(&self) -> &PoolConfig {
+        &self.pools[0]
+    }
+
+    pub fn pools(&self) -> std::slice::Iter<'_, PoolConfig> {
+        self.pools.iter()
+    }
+}
+
+impl PoolConfig {
+    fn from_spec(metadata: &Metadata, pool: &PoolSpec, findings: &mut Findings) -> Option<Self> {
+        let PoolSpec { name, field, phase, spec } = pool;
         let mut settings = Settings::defaults(spec.scaling_strategy);
         let extras = annotations::apply(&metadata.annotations, &mut settings, findings);
         annotations::warn_of_labels(&metadata.labels, findings);
@@ -81,7 +135,7 @@ impl Config {
         if let Some(behavior) = &spec.behavior {
             behavior::apply(behavior, &mut settings, findings);
         }
-        let (objective, mut sources) = objective::parse(spec, phase, findings);
+        let (objective, mut sources) = objective::parse(spec, *phase, findings);
         if !settings.strategy.takes_objective() || spec.metrics_sources.is_some() {
             sources.extend(written_sources(spec, settings.strategy, findings));
         }
@@ -101,19 +155,16 @@ impl Config {
             findings.warn("spec.removeIdlestFirst", "has no effect without a source that is read per pod");
         }
         Some(Self {
+            name: name.clone(),
+            field: field.clone(),
+            phase: *phase,
             target,
             settings,
             sources,
             objective,
             limits: limits?,
             remove_idlest_first,
-            prefill: None,
         })
-    }
-
-    /// The main target's, and then the prefill pool's.
-    pub fn pools(&self) -> impl DoubleEndedIterator<Item = &Self> {
-        [self].into_iter().chain(self.prefill.as_deref())
     }
 
     /// The part that the core goes by.

@@ -9,8 +9,9 @@ mod controls;
 mod crd;
 pub mod manifest;
 mod objective;
+mod objective_spec;
 mod polling;
-mod prefill;
+mod pools;
 pub mod promql;
 mod quantity;
 mod schedule;
@@ -28,14 +29,15 @@ use std::fmt;
 
 pub use access::Access;
 pub use annotations::{PAUSED, PINNED_REPLICAS, PINNED_UNTIL, pinned_replicas};
-pub use config::{Config, Metadata};
+pub use config::{Config, Metadata, PoolConfig};
 pub use crd::{budget_crd_yaml, crd_yaml};
 pub use polling::Polling;
+pub use pools::PREFILL_POOL;
 pub use quantity::{WrittenTarget, parse_quantity};
 pub use source::{PodEndpoint, Port, ResourceUnit, Source, SourceKind};
 pub use source_spec::SecretKey;
 pub use spec::PodAutoscaler;
-pub use target::{TargetRef, object_name};
+pub use target::{TargetRef, miscased_kind, object_name};
 
 /// Something wrong with one field.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]

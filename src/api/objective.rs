@@ -1,13 +1,9 @@
 //! `spec.objective`: the latency that a strategy is asked to keep, and the metrics that it reads for it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::KubeSchema;
-use serde::{Deserialize, Serialize};
-
-use super::source_spec::{MetricSource, Protocol, SecretKey, SecretName, SourceType, Tls};
+use super::objective_spec::ObjectiveSpec;
+use super::source_spec::{MetricSource, SourceType};
 use super::spec::Spec;
 use super::{Findings, Source, WrittenTarget};
 use crate::core::{Need, Objective, Phase, StrategyKind};
@@ -15,40 +11,6 @@ use crate::text::{clip, number, parse_duration};
 
 const AT: &str = "spec.objective";
 const DEFAULT_PERCENTILE: f64 = 95.0;
-
-#[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
-#[serde(rename_all = "camelCase")]
-#[x_kube(validation = Rule::new("has(self.timeToFirstToken) || has(self.timePerOutputToken)")
-    .message("give timeToFirstToken, timePerOutputToken or both"))]
-pub struct ObjectiveSpec {
-    /// How long a request may wait for its first token, such as 2s or 500ms.
-    #[schemars(length(min = 1, max = 32))]
-    pub time_to_first_token: Option<String>,
-    /// How long a request's tokens after the first may take, on average, such as 50ms.
-    #[schemars(length(min = 1, max = 32))]
-    pub time_per_output_token: Option<String>,
-    /// The percentage of requests that must keep to them, from 50 to 99.99. Defaults to 95.
-    #[schemars(range(min = 50, max = 99.99))]
-    pub percentile: Option<f64>,
-    /// The port of the engine's metrics page: a number, or the name of a container port. Defaults to
-    /// the pod's port named metrics, else its only port.
-    pub port: Option<IntOrString>,
-    /// Defaults to /metrics.
-    pub path: Option<String>,
-    /// Defaults to http.
-    pub protocol_type: Option<Protocol>,
-    /// How to check the server's certificate under https.
-    pub tls: Option<Tls>,
-    /// A token to send as a bearer, for a server started with an API key.
-    pub bearer_token_secret_ref: Option<SecretKey>,
-    /// A Secret with the keys username and password, to send as basic authentication.
-    pub basic_auth_secret_ref: Option<SecretName>,
-    /// Headers to send. Host and Authorization are refused.
-    pub headers: Option<BTreeMap<String, String>>,
-    /// How long one read may take, from 100ms to 2m. Defaults to the controller's scrape timeout.
-    #[schemars(length(min = 1, max = 32))]
-    pub timeout: Option<String>,
-}
 
 /// The objective, and a source for each of the strategy's needs; nothing if it takes no objective.
 pub fn parse(spec: &Spec, phase: Phase, findings: &mut Findings) -> (Option<Objective>, Vec<Source>) {
@@ -154,13 +116,13 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::api::{Config, Metadata, Port, SourceKind, joined};
+    use crate::api::{Config, Metadata, PoolConfig, Port, SourceKind, joined};
 
-    fn parse(strategy: &str, objective: Value) -> Result<Config, String> {
+    fn parse(strategy: &str, objective: Value) -> Result<PoolConfig, String> {
         let target = json!({"kind": "Deployment", "name": "llama"});
         let spec = json!({"scaleTargetRef": target, "maxReplicas": 8, "scalingStrategy": strategy, "objective": objective});
         let (policy, findings) = Config::parse(&Metadata::default(), &spec);
-        policy.ok_or_else(|| joined(&findings.errors))
+        policy.map(|config| config.main().clone()).ok_or_else(|| joined(&findings.errors))
     }
 
     #[test]
@@ -169,7 +131,7 @@ mod tests {
         assert_eq!(policy.objective.unwrap().to_string(), "p95 time to first token under 1.5s");
         let paced = parse("SLO", json!({"timePerOutputToken": "50ms"})).unwrap();
         assert_eq!(paced.objective.unwrap().to_string(), "p95 time per output token under 0.05s");
-        let limits = |config: &Config| {
+        let limits = |config: &PoolConfig| {
             config.sources.iter().filter_map(|source| source.query.limit).collect::<Vec<_>>()
         };
         assert_eq!(limits(&policy), [Duration::from_millis(1500), Objective::LONGEST]);

@@ -5,7 +5,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::objective::ObjectiveSpec;
+use super::objective_spec::ObjectiveSpec;
 use super::source_spec::MetricSource;
 use super::status::Status;
 use crate::core::StrategyKind;

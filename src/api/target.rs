@@ -71,9 +71,7 @@ pub(super) fn parse(
             format!("`{}` is not a kind; write one like Deployment", clip(&target.kind, 80)),
         );
     }
-    if let Some(kind) =
-        USUAL_KINDS.iter().find(|kind| kind.eq_ignore_ascii_case(&target.kind) && **kind != target.kind)
-    {
+    if let Some(kind) = miscased_kind(&target.kind) {
         findings.error(
             "spec.scaleTargetRef.kind",
             format!("`{}` is in the wrong letter case; write {kind}", target.kind),
@@ -100,6 +98,11 @@ pub(super) fn parse(
     }
     let [group, version, kind, name] = [group, version, &target.kind, &target.name].map(str::to_owned);
     TargetRef { group, version, kind, name, scales_role: role.is_some() && !replica_mode, role }
+}
+
+/// The usual kind that `written` means, if it is in the wrong letter case.
+pub fn miscased_kind(written: &str) -> Option<&'static str> {
+    USUAL_KINDS.into_iter().find(|kind| kind.eq_ignore_ascii_case(written) && *kind != written)
 }
 
 /// Names become parts of API paths, so they must be what Kubernetes itself allows.

@@ -24,9 +24,9 @@ fn with(edits: &[(&str, Value)]) -> Manifest {
     manifest::parse(&document.to_string()).unwrap().autoscalers.remove(0)
 }
 
-fn config(edits: &[(&str, Value)]) -> Config {
+fn config(edits: &[(&str, Value)]) -> PoolConfig {
     let manifest = with(edits);
-    manifest.config.unwrap_or_else(|| panic!("{:?}", manifest.findings))
+    manifest.config.unwrap_or_else(|| panic!("{:?}", manifest.findings)).main().clone()
 }
 
 fn annotated(annotations: Value) -> (&'static str, Value) {
@@ -228,7 +228,7 @@ fn a_setting_under_labels_is_a_warning_that_names_it() {
             "metadata.labels[{key}]: is a label, and so has no effect; move it under metadata.annotations"
         )
     );
-    assert_eq!(manifest.config.unwrap().settings.down.cooldown, Duration::from_secs(300));
+    assert_eq!(manifest.config.unwrap().main().settings.down.cooldown, Duration::from_secs(300));
 }
 
 #[test]
@@ -240,7 +240,8 @@ fn a_manifest_in_aibrixs_manner_is_valid() {
 #[test]
 fn a_status_with_no_checkpoint_gives_what_its_other_fields_show() {
     let restored = |edits: &[(&str, Value)], status: Value| {
-        status::Status::of(&json!({"status": status})).restore(Some(&config(edits)))
+        let model = status::Status::of(&json!({"status": status})).restore(with(edits).config.as_ref());
+        model.checkpoints().next().unwrap().1
     };
     let condition = |kind: &str, reason: &str, message: &str| json!([{"type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
     let to_zero = json!([{"timestamp": "2026-01-01T00:00:00Z", "previousScale": 2, "newScale": 0, "reason": "", "success": true}]);

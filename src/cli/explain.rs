@@ -57,10 +57,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 fn changes(changes: &[Change]) -> String {
     let mut rows = Vec::new();
-    for (place, Change { time, from, to, reason, prefill }) in changes.iter().enumerate() {
+    for (place, change @ Change { time, from, to, reason, .. }) in changes.iter().enumerate() {
         if changes[..place]
             .iter()
-            .rfind(|before| before.prefill == *prefill)
+            .rfind(|before| before.pool() == change.pool())
             .is_some_and(|before| before.to != *from)
         {
             rows.push(vec![String::new(), "...".into(), "smaller changes, or someone else's".into()]);

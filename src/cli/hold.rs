@@ -13,6 +13,7 @@ use crate::api::pinned_replicas;
 use crate::cluster::Connection;
 use crate::core::{Hold, Pin};
 use crate::inspect::hold;
+use crate::text::clip;
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
@@ -59,5 +60,10 @@ pub async fn run(Args { name, namespace, connection }: Args, hold: Option<Hold>)
             format!("pinned at {replicas} until {until}")
         }
     };
-    print(&format!("{namespace}/{name} {done}"))
+    let obstacle = match hold {
+        Some(Hold::Pinned(pin)) => hold::budget_obstacle(&api, namespace, &name, pin.replicas).await,
+        _ => None,
+    };
+    let but = obstacle.map(|obstacle| format!(", but {}", clip(&obstacle, 400))).unwrap_or_default();
+    print(&format!("{namespace}/{name} {done}{but}"))
 }

@@ -51,7 +51,7 @@ impl Devices {
         self
     }
 
-    pub(super) fn plus(self, other: &Self, times: u32) -> Self {
+    pub fn plus(self, other: &Self, times: u32) -> Self {
         self.merged(other, |sum, count| sum.saturating_add(count.saturating_mul(times)))
     }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::api::DynamicObject;
 
-use super::cache::{Entry, tag};
+use super::store::{Entry, tag};
 use crate::api::status::Status;
 use crate::api::{Config, Findings, Metadata, TargetRef};
+use crate::core::MemberId;
 
 pub struct Autoscaler {
     pub namespace: String,
@@ -24,6 +25,8 @@ pub struct Autoscaler {
 pub struct Parsed {
     pub config: Option<Config>,
     pub findings: Findings,
+    /// Where there is no config: each pool whose target could be read all the same.
+    pub targets: Vec<(String, TargetRef)>,
     /// Of the uid, generation, annotations and labels: a change of status does not parse the spec again.
     fingerprint: u64,
 }
@@ -39,6 +42,14 @@ pub fn workload_tag(target: &TargetRef) -> u64 {
     tag((&target.group, &target.kind, &target.name))
 }
 
+impl Autoscaler {
+    pub fn member_id(&self) -> MemberId {
+        let [namespace, name, uid] =
+            [&self.namespace, &self.name, &self.uid].map(|text| text.as_str().into());
+        MemberId { namespace, name, uid }
+    }
+}
+
 impl Entry for Autoscaler {
     type Object = DynamicObject;
 
@@ -52,7 +63,9 @@ impl Entry for Autoscaler {
             .filter(|parsed| parsed.fingerprint == fingerprint);
         let parsed = parsed.unwrap_or_else(|| {
             let (config, findings) = Config::parse(&meaning, &data["spec"]);
-            Arc::new(Parsed { config, findings, fingerprint })
+            let targets =
+                if config.is_none() { Config::targets(&meaning, &data["spec"]) } else { Vec::new() };
+            Arc::new(Parsed { config, findings, targets, fingerprint })
         });
         let status = Status::of(&data);
         let seniority = previous.map(|previous| previous.seniority).unwrap_or_else(|| {

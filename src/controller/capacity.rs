@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 
-use super::report::Verdict;
+use super::condition::ConditionState;
 use crate::api::TargetRef;
 use crate::cluster::{Api, Members, TargetKind, Trouble, Workload, once};
 use crate::text::{clip, count};
@@ -31,7 +31,7 @@ impl Capacity {
         target: &TargetRef,
         workload: &Workload,
         members: &Members,
-    ) -> Verdict {
+    ) -> ConditionState {
         let mut waiting: Vec<_> =
             members.all.iter().filter_map(|pod| Some((&*pod.name, pod.unschedulable.as_ref()?))).collect();
         waiting.sort_unstable();
@@ -40,7 +40,7 @@ impl Capacity {
             let (pods, more) =
                 (count(waiting.len() as u64, "pod"), if waiting.len() > NAMED { ", ..." } else { "" });
             let message = format!("{pods} cannot be scheduled: {reason} ({}{more})", names.join(", "));
-            return Verdict::no("Unschedulable", message);
+            return ConditionState::no("Unschedulable", message);
         }
         let fleet = members.fleet;
         let missing = fleet.replicas.saturating_sub(fleet.created);
@@ -60,12 +60,12 @@ impl Capacity {
             }
         };
         match failure {
-            Ok(None) => Verdict::yes("NoShortage", "no pod waits for a node or a quota"),
+            Ok(None) => ConditionState::yes("NoShortage", "no pod waits for a node or a quota"),
             Ok(Some(failure)) => {
                 let reason = if failure.contains("quota") { "QuotaExceeded" } else { "PodCreationFailed" };
-                Verdict::no(reason, format!("pods cannot be created: {}", clip(&failure, 400)))
+                ConditionState::no(reason, format!("pods cannot be created: {}", clip(&failure, 400)))
             }
-            Err(trouble) => Verdict { holds: None, ..trouble.into() },
+            Err(trouble) => ConditionState { holds: None, ..trouble.into() },
         }
     }
 }

@@ -3,8 +3,8 @@
 use tokio::task::JoinSet;
 
 use super::Shared;
-use super::report::Verdict;
-use crate::api::Config;
+use super::condition::ConditionState;
+use crate::api::PoolConfig;
 use crate::cluster::Members;
 use crate::sources::Lengths;
 use crate::text::seconds;
@@ -18,7 +18,7 @@ pub struct Draining {
     probe: JoinSet<Option<Lengths>>,
     /// It stands through a time at zero.
     last: Option<Lengths>,
-    verdict: Option<Verdict>,
+    condition: Option<ConditionState>,
 }
 
 impl Draining {
@@ -27,18 +27,18 @@ impl Draining {
         &mut self,
         shared: &Shared,
         namespace: &str,
-        config: &Config,
+        config: &PoolConfig,
         members: &Members,
-    ) -> Option<Verdict> {
+    ) -> Option<ConditionState> {
         self.last = self.probe.try_join_next().and_then(Result::ok).flatten().or(self.last);
         self.rounds = (self.rounds + 1) % ROUNDS;
         if self.rounds == ROUNDS / 6 && self.probe.is_empty() {
             self.probe.extend(Lengths::probe(&shared.context, namespace, config, members));
         }
         if let Some(lengths) = self.last.filter(|_| !members.servers.is_empty()) {
-            self.verdict = Some(match lengths.advice(members) {
-                Some(advice) => Verdict::no("RequestsMayBeCut", advice),
-                None => Verdict::yes(
+            self.condition = Some(match lengths.advice(members) {
+                Some(advice) => ConditionState::no("RequestsMayBeCut", advice),
+                None => ConditionState::yes(
                     "TimeToDrain",
                     format!(
                         "requests take up to {}, and a pod has that long to finish them",
@@ -47,6 +47,6 @@ impl Draining {
                 ),
             });
         }
-        self.verdict.clone()
+        self.condition.clone()
     }
 }

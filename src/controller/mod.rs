@@ -1,25 +1,26 @@
 //! The controller: watches feed caches, and one task for each autoscaler runs its rounds.
 //!
 //! ```text
-//! watches -> caches -> supervisor -> worker: collect -> step -> budget -> scale -> report -> publish
-//!                          ^                                                |                  |
-//!                        leader ------------------ gate --------------------+------------------+
+//! watches -> caches -> supervisor -> worker: read each pool -> plan -> scale -> publish
+//!                          ^                                            |         |
+//!                        leader ------------------ gate ----------------+---------+
 //! ```
 
-mod actor;
 mod autoscaler;
 mod budgets;
 mod cache;
 mod capacity;
+mod condition;
 mod deletion_cost;
 mod draining;
 mod gate;
-mod lane;
 mod leader;
+mod pool;
 mod publisher;
 mod report;
 mod server;
 mod shadow;
+mod store;
 mod supervisor;
 mod target;
 mod telemetry;
@@ -62,7 +63,7 @@ pub struct Options {
 struct Shared {
     context: Arc<Context>,
     watches: Watches,
-    books: budgets::Books,
+    ledgers: budgets::Ledgers,
     telemetry: Arc<Telemetry>,
     gate: Gate,
     /// Statuses queue here, so that a thousand at once neither open a thousand connections nor hold up a scale.
@@ -94,7 +95,7 @@ pub async fn run(options: Options) -> Result<()> {
     let shared = Arc::new(Shared {
         context,
         watches,
-        books: budgets::Books::default(),
+        ledgers: budgets::Ledgers::default(),
         telemetry,
         gate,
         status_writes: Semaphore::new(4),
@@ -114,6 +115,7 @@ pub async fn run(options: Options) -> Result<()> {
     if let Some(lease) = lease.clone() {
         tasks.spawn(lease.campaign(shared.gate.clone()));
     }
+    tasks.spawn(budgets::call_the_roll(shared.clone()));
     tasks.spawn(budgets::status::keep(shared.clone()));
     tasks.spawn(supervisor::supervise(shared.clone(), changes));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), shadow = options.shadow, "started");

@@ -16,13 +16,13 @@ use tokio::task::JoinSet;
 
 use super::Shared;
 use super::autoscaler::Autoscaler;
-use super::report::{Report, Verdict};
+use super::condition::ConditionState;
+use super::pool::PoolReport;
+use super::report::ModelReport;
 use crate::api::PodAutoscaler;
-use crate::api::status::{
-    Decision, HISTORY_LENGTH, PodReplies, PrefillStatus, ScalingEvent, Status, history,
-};
+use crate::api::status::{Decision, HISTORY_LENGTH, PodReplies, PoolStatus, ScalingEvent, Status, history};
 use crate::cluster::{ApiError, FIELD_MANAGER, json_patch, once};
-use crate::core::{Checkpoint, Phase};
+use crate::core::{Checkpoint, MAIN_POOL, ModelState};
 use crate::text::clip;
 
 /// Readings alone are written this often.
@@ -37,7 +37,8 @@ pub struct Publisher {
     /// What the resource should show; its history is kept even while writes fail.
     latest: Status,
     written: Status,
-    checkpoint: Checkpoint,
+    /// Those of the checkpoints in `latest`.
+    facts: Vec<Checkpoint>,
     /// The one write under way. Rounds do not wait for it.
     writing: JoinSet<Result<Status, ApiError>>,
     /// Changes of the replicas that have no event yet.
@@ -49,11 +50,11 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(stored: &Status, checkpoint: Checkpoint) -> Self {
+    pub fn new(stored: &Status, model: &ModelState) -> Self {
         Self {
             latest: stored.clone(),
             written: stored.clone(),
-            checkpoint,
+            facts: facts(model).collect(),
             writing: JoinSet::new(),
             unannounced: Vec::new(),
             readings_due: None,
@@ -62,30 +63,15 @@ impl Publisher {
         }
     }
 
-    /// From now on, every status that is written carries it.
-    pub fn keep(&mut self, phase: Phase, checkpoint: Checkpoint) {
-        match phase {
-            Phase::Prefill => self.checkpoint.prefill = Some(Box::new(checkpoint)),
-            Phase::Decode => {
-                self.checkpoint = Checkpoint { prefill: self.checkpoint.prefill.take(), ..checkpoint }
-            }
-            Phase::Whole => self.checkpoint = Checkpoint { prefill: None, ..checkpoint },
-        }
-    }
-
-    pub fn prefill_checkpoint(&self) -> Checkpoint {
-        self.checkpoint.prefill.as_deref().cloned().unwrap_or_default()
-    }
-
     /// Notes how a round's change of the replicas went, if it tried one. `scalingHistory` is the main target's alone.
-    pub fn record(&mut self, Autoscaler { namespace, name, .. }: &Autoscaler, phase: Phase, report: &Report) {
+    pub fn record(&mut self, Autoscaler { namespace, name, .. }: &Autoscaler, report: &PoolReport) {
         let Some((outcome, decision)) = report.scaled.as_ref().zip(report.decision.as_ref()) else { return };
-        let (status, prefill) = (&mut self.latest, phase == Phase::Prefill);
+        let status = &mut self.latest;
         let event = ScalingEvent {
             timestamp: Time(Timestamp::now()),
             previous_scale: whole(decision.current),
             new_scale: whole(decision.desired),
-            reason: format!("{}{decision}", if prefill { Report::PREFILL } else { "" }),
+            reason: report.labelled(decision),
             success: outcome.is_ok(),
             error: outcome.as_ref().err().map(ToString::to_string),
         };
@@ -100,12 +86,12 @@ impl Publisher {
             );
             status.last_scale_time = Some(event.timestamp.clone());
             status.changes = status.known_changes();
-            history::record(&mut status.changes, history::Change { prefill, ..(&event).into() });
+            history::record(&mut status.changes, history::Change::from(&event).in_pool(&report.name));
             self.unannounced.push(event.clone());
         }
         let repeats =
             !event.success && status.scaling_history.last().is_some_and(|last| last.error == event.error);
-        if !prefill && !repeats {
+        if report.name == MAIN_POOL && !repeats {
             status.scaling_history.push(event);
             status.scaling_history.drain(..status.scaling_history.len().saturating_sub(HISTORY_LENGTH));
         }
@@ -116,12 +102,14 @@ impl Publisher {
         &mut self,
         shared: &Arc<Shared>,
         autoscaler: &Arc<Autoscaler>,
-        report: &Report,
+        report: &ModelReport,
+        model: &ModelState,
     ) -> Result<(), ApiError> {
         if let Some(Ok(Ok(written))) = self.writing.join_next().await {
             self.written = written;
         }
         self.update(autoscaler, report, Time(Timestamp::now()));
+        self.latest.store(model);
         self.written = self.write(shared, autoscaler).await?;
         Ok(())
     }
@@ -130,7 +118,8 @@ impl Publisher {
         &mut self,
         shared: &Arc<Shared>,
         autoscaler: &Arc<Autoscaler>,
-        report: &Report,
+        report: &ModelReport,
+        model: &ModelState,
         now: Duration,
     ) {
         let Autoscaler { namespace, name, .. } = &**autoscaler;
@@ -153,14 +142,20 @@ impl Publisher {
 
         // After a start every counter is at its first sample and every reading is new. Writing either
         // would be a write for each autoscaler at once.
-        let starting = self.readings_due.is_none() && report.active.reason == "WaitingForSamples";
+        let starting = self.readings_due.is_none() && report.main().active.reason == "WaitingForSamples";
         let due = *self.readings_due.get_or_insert_with(|| now + READINGS_EVERY.mul_f64(fastrand::f64()));
+        // What is learnt drifts all the time, so the checkpoint is built only when it may be written.
+        if due <= now || !facts(model).eq(self.facts.iter().cloned()) {
+            self.facts = facts(model).collect();
+            self.latest.store(model);
+        }
         let worth_it = matters(&self.written, &self.latest)
             || (due <= now && readings_differ(&self.written, &self.latest));
         let allowed = !starting && self.refilled_at < now + REFILL * BURST;
         if self.writing.is_empty() && (!self.unannounced.is_empty() || (allowed && worth_it)) {
             self.refilled_at = self.refilled_at.clamp(now, now + REFILL * BURST) + REFILL;
             self.readings_due = Some(now + stays_true(&self.latest));
+            self.latest.store(model);
             let write = self.write(shared, autoscaler);
             self.writing.spawn(write);
         }
@@ -179,29 +174,35 @@ impl Publisher {
         write(shared.clone(), autoscaler.clone(), self.latest.clone(), scalings, warnings)
     }
 
-    fn update(&mut self, autoscaler: &Autoscaler, report: &Report, time: Time) {
-        let condition = |(kind, verdict): (_, Verdict)| {
-            verdict.into_condition(kind, &self.latest.conditions, autoscaler.generation, &time)
+    fn update(&mut self, autoscaler: &Autoscaler, report: &ModelReport, time: Time) {
+        let condition = |(kind, state): (_, ConditionState)| {
+            state.into_condition(kind, &self.latest.conditions, autoscaler.generation, &time)
         };
         let conditions = report.conditions().map(condition).collect();
         let status = &mut self.latest;
         status.conditions = conditions;
-        status.store(&self.checkpoint);
-        status.actual_scale = report.fleet.map(|fleet| whole(fleet.replicas));
+        let (main, replicas) =
+            (report.main(), |pool: &PoolReport| pool.fleet.map(|fleet| whole(fleet.replicas)));
+        status.actual_scale = replicas(main);
         status.desired_scale =
-            report.decision.as_ref().map(|decision| whole(decision.desired)).or(status.actual_scale);
-        status.scheduled_bounds.clone_from(&report.scheduled);
-        // What a workload held still counts against its budget while it cannot be looked at.
-        status.gpus = report.gpus().or(status.gpus.filter(|_| !report.has_no_workload));
-        (status.budget, status.predictive) = (report.membership(), None);
-        status.prefill = report.prefill.as_ref().map(|prefill| PrefillStatus {
-            actual_scale: prefill.fleet.map(|fleet| whole(fleet.replicas)),
-            decision: prefill.decision.clone(),
-        });
-        status.metrics = report.metrics_column();
-        status.decision.clone_from(&report.decision);
-        status.decision_time = report.decision.as_ref().map(|_| time.clone());
+            main.decision.as_ref().map(|decision| whole(decision.desired)).or(status.actual_scale);
+        status.scheduled_bounds.clone_from(&main.scheduled);
+        // What a workload held still counts while it cannot be looked at.
+        status.gpus = report.gpus().or(status.gpus);
+        status.budget = report.budget.as_ref().and_then(|budget| budget.membership.clone());
+        status.predictive = None;
+        status.set_other_pools(report.pools[1..].iter().map(|pool| {
+            (&*pool.name, PoolStatus { actual_scale: replicas(pool), decision: pool.decision.clone() })
+        }));
+        status.metrics = main.metrics_column();
+        status.decision.clone_from(&main.decision);
+        status.decision_time = main.decision.as_ref().map(|_| time.clone());
     }
+}
+
+/// The part of each pool's checkpoint that is written as soon as it changes.
+fn facts(model: &ModelState) -> impl Iterator<Item = Checkpoint> {
+    model.facts().map(|(_, facts)| facts)
 }
 
 fn whole(replicas: u32) -> i32 {
@@ -265,14 +266,12 @@ fn matters(old: &Status, new: &Status) -> bool {
             (!quotes_figures).then_some(&condition.message),
         )
     }
-    // Of a checkpoint, only what is learnt drifts.
-    let facts = |status: &Status| {
-        ["zero", "percent"].map(|fact| status.checkpoint.as_ref().and_then(|all| all.get(fact)).cloned())
-    };
     let is_draining = |status: &Status| status.gpus.is_some_and(|gpus| gpus.held > gpus.ordered);
-    let prefill = |status: &Status| status.prefill.as_ref().map(|prefill| prefill.actual_scale);
-    facts(old) != facts(new)
-        || prefill(old) != prefill(new)
+    fn sizes(status: &Status) -> impl Iterator<Item = Option<i32>> {
+        status.other_pools().map(|(_, pool)| pool.actual_scale)
+    }
+    !old.has_the_facts_of(new)
+        || !sizes(old).eq(sizes(new))
         || (is_draining(old) && !is_draining(new))
         || (old.actual_scale, old.desired_scale, &old.scheduled_bounds)
             != (new.actual_scale, new.desired_scale, &new.scheduled_bounds)
@@ -300,8 +299,8 @@ fn stays_true(status: &Status) -> Duration {
 }
 
 fn readings_differ(old: &Status, new: &Status) -> bool {
-    (&old.decision, &old.checkpoint, old.gpus, &old.prefill)
-        != (&new.decision, &new.checkpoint, new.gpus, &new.prefill)
+    (&old.decision, &old.checkpoint, old.gpus) != (&new.decision, &new.checkpoint, new.gpus)
+        || !old.other_pools().eq(new.other_pools())
         || !old.conditions.iter().map(|one| &one.message).eq(new.conditions.iter().map(|one| &one.message))
 }
 

@@ -11,7 +11,7 @@ use http::{StatusCode, header};
 use tokio::net::TcpListener;
 
 use super::Shared;
-use super::cache::Stale;
+use super::store::Stale;
 
 /// For this long a watch may go unanswered before the process counts as unhealthy.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
 
 fn verdict(outages: impl Iterator<Item = (Stale, Duration)>) -> (StatusCode, String) {
     let line = |(stale, _)| match stale {
-        Stale::ForNow => "a list is under way\n".to_owned(),
+        Stale::ForNow(_) => "a list is under way\n".to_owned(),
         Stale::Failing(trouble) => format!("{trouble}\n"),
     };
     let text: String = outages.map(line).collect();

@@ -8,7 +8,7 @@ use crate::text::number;
 
 /// Replica-hours that the shadow would have run above, and below, the real fleet.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct FleetDifference {
     pub more: f64,
     pub fewer: f64,
 }
@@ -17,11 +17,11 @@ pub struct Tally {
 pub struct Shadow {
     /// The time of the last round, with the shadow's replicas and the real ones.
     last: Option<(Duration, u32, u32)>,
-    pub tally: Tally,
+    pub difference: FleetDifference,
 }
 
 impl Shadow {
-    /// Forgets the imagined fleet, and keeps the tally.
+    /// Forgets the imagined fleet, and keeps the difference.
     pub fn restart(&mut self) {
         self.last = None;
     }
@@ -36,20 +36,20 @@ impl Shadow {
         let (then, replicas, was) =
             self.last.replace((now, desired, actual)).unwrap_or((now, actual, actual));
         let hours = (now - then).as_secs_f64() / 3600.0;
-        self.tally.more += f64::from(replicas.saturating_sub(was)) * hours;
-        self.tally.fewer += f64::from(was.saturating_sub(replicas)) * hours;
+        self.difference.more += f64::from(replicas.saturating_sub(was)) * hours;
+        self.difference.fewer += f64::from(was.saturating_sub(replicas)) * hours;
         (desired, actual) != (replicas, was) && (desired != actual || replicas != was)
     }
 
     pub fn log(&self, autoscaler: &Autoscaler, actual: u32, decision: &Decision) {
-        let (more, fewer) = (number(self.tally.more), number(self.tally.fewer));
+        let (more, fewer) = (number(self.difference.more), number(self.difference.fewer));
         tracing::info!(
             namespace = autoscaler.namespace,
             name = autoscaler.name,
             actual,
             desired = decision.desired,
-            replica_hours_more = self.tally.more,
-            replica_hours_fewer = self.tally.fewer,
+            replica_hours_more = self.difference.more,
+            replica_hours_fewer = self.difference.fewer,
             "shadow: would run {} where there are {actual} (so far {more} replica-hours more, {fewer} fewer): {decision}",
             decision.desired
         );
@@ -67,7 +67,7 @@ mod tests {
             |second: &u64| shadow.follow(Duration::from_secs(*second), 4, if *second < 1800 { 2 } else { 8 });
         let news = (0..=3600).step_by(2).filter(follow).count();
         assert_eq!(
-            (number(shadow.tally.more), number(shadow.tally.fewer), news),
+            (number(shadow.difference.more), number(shadow.difference.fewer), news),
             ("1".into(), "2".into(), 2)
         );
     }

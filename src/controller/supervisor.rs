@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::cache::Key;
+use super::store::Key;
 use super::{Shared, worker};
 
 pub async fn supervise(shared: Arc<Shared>, mut changes: UnboundedReceiver<Key>) {
@@ -19,30 +19,30 @@ pub async fn supervise(shared: Arc<Shared>, mut changes: UnboundedReceiver<Key>)
             }
         }
         tracing::info!("deciding");
-        let mut crew = Crew { shared: shared.clone(), tasks: JoinSet::new(), by_key: HashMap::new() };
-        shared.watches.autoscalers.keys().into_iter().for_each(|key| crew.sync(key));
+        let mut workers = Workers { shared: shared.clone(), tasks: JoinSet::new(), by_key: HashMap::new() };
+        shared.watches.autoscalers.keys().into_iter().for_each(|key| workers.sync(key));
         loop {
             tokio::select! {
                 biased;
                 () = shared.gate.closed(), if !shared.shadow => break,
-                Some(ended) = crew.tasks.join_next() => crew.ended(ended),
-                Some(key) = changes.recv() => crew.sync(key),
+                Some(ended) = workers.tasks.join_next() => workers.ended(ended),
+                Some(key) = changes.recv() => workers.sync(key),
             }
         }
         // Workers take their windows with them, so the next term starts with a full cooldown.
-        crew.tasks.shutdown().await;
+        workers.tasks.shutdown().await;
         tracing::warn!("no longer the leader; standing by");
     }
 }
 
-struct Crew {
+struct Workers {
     shared: Arc<Shared>,
     tasks: JoinSet<()>,
     /// Each worker, with the uid of its autoscaler.
     by_key: HashMap<Key, (String, AbortHandle)>,
 }
 
-impl Crew {
+impl Workers {
     fn sync(&mut self, key: Key) {
         let autoscaler =
             self.shared.watches.autoscalers.get(&key.0, &key.1).filter(|autoscaler| !autoscaler.deleting);

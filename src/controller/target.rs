@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Shared;
-use super::cache::Stale;
+use super::store::Stale;
 use super::watches::{KindSlot, WatchedKind};
 use crate::api::TargetRef;
 use crate::cluster::{ApiError, Scale, Trouble, Workload, is_older};

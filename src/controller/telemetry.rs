@@ -15,11 +15,12 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::budgets::metrics::Budgets;
-use super::budgets::status::Account;
+use super::budgets::metrics::{BudgetFigures, BudgetSeries};
 use super::lock;
-use super::report::Report;
-use super::shadow::Tally;
+use super::pool::PoolReport;
+use super::report::ModelReport;
+use super::shadow::FleetDifference;
+use crate::api::PREFILL_POOL;
 
 type Labelled = Family<[(&'static str, String); 1], Counter>;
 
@@ -34,7 +35,7 @@ pub struct Telemetry {
     unpooled: Counter,
     leader: Gauge,
     autoscalers: Autoscalers,
-    budgets: Budgets,
+    budgets: BudgetSeries,
 }
 
 impl Telemetry {
@@ -51,7 +52,7 @@ impl Telemetry {
             unpooled: Counter::default(),
             leader: Gauge::default(),
             autoscalers: Autoscalers::default(),
-            budgets: Budgets::default(),
+            budgets: BudgetSeries::default(),
         };
         let registry = &mut this.registry;
         registry.register("scrape_duration_seconds", "Time to read one page", this.scrapes.clone());
@@ -79,8 +80,8 @@ impl Telemetry {
         this
     }
 
-    pub fn budgets(&self, accounts: Vec<Account>) {
-        *lock(&self.budgets.0) = accounts;
+    pub fn budgets(&self, figures: Vec<BudgetFigures>) {
+        *lock(&self.budgets.0) = figures;
     }
 
     pub fn scraped(&self, took: Duration) {
@@ -111,6 +112,8 @@ impl Telemetry {
             all: self.autoscalers.clone(),
             key: (namespace.to_owned(), name.to_owned()),
             owner: NEXT.fetch_add(1, Ordering::Relaxed),
+            ups: 0,
+            downs: 0,
         }
     }
 
@@ -129,25 +132,30 @@ pub struct Gauges {
     key: (String, String),
     /// Tells a recreated autoscaler's series from those of the one that it replaces.
     owner: u64,
+    ups: u32,
+    downs: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
     owner: u64,
-    report: Report,
-    shadow: Option<Tally>,
+    report: ModelReport,
+    shadow: Option<FleetDifference>,
     ups: u32,
     downs: u32,
 }
 
 impl Gauges {
-    pub fn set(&self, report: &Report, shadow: Option<Tally>) {
-        let mut all = lock(&self.all.0);
-        let state = all.entry(self.key.clone()).or_default();
-        (state.owner, state.report, state.shadow) = (self.owner, report.clone(), shadow);
+    /// Counts the change of the replicas that a round made, if it made one.
+    pub fn count_change(&mut self, report: &PoolReport) {
         if let (Some(Ok(())), Some(decision)) = (&report.scaled, &report.decision) {
-            *(if decision.desired > decision.current { &mut state.ups } else { &mut state.downs }) += 1;
+            *(if decision.desired > decision.current { &mut self.ups } else { &mut self.downs }) += 1;
         }
+    }
+
+    pub fn set(&self, report: ModelReport, shadow: Option<FleetDifference>) {
+        let state = State { owner: self.owner, report, shadow, ups: self.ups, downs: self.downs };
+        lock(&self.all.0).insert(self.key.clone(), state);
     }
 }
 
@@ -172,19 +180,19 @@ const PER_AUTOSCALER: [Definition; 13] = [
         "autoscaler_current_replicas",
         "Replicas that the workload is told to run.",
         MetricType::Gauge,
-        |state| plain(state.report.fleet.map(|fleet| fleet.replicas)),
+        |state| plain(state.report.main().fleet.map(|fleet| fleet.replicas)),
     ),
     ("autoscaler_ready_replicas", "Replicas that are ready.", MetricType::Gauge, |state| {
-        plain(state.report.fleet.map(|fleet| fleet.ready))
+        plain(state.report.main().fleet.map(|fleet| fleet.ready))
     }),
     (
         "autoscaler_desired_replicas",
         "Replicas that the last decision asked for.",
         MetricType::Gauge,
-        |state| plain(state.report.decision.as_ref().map(|decision| decision.desired)),
+        |state| plain(state.report.main().decision.as_ref().map(|decision| decision.desired)),
     ),
     ("autoscaler_max_replicas", "The upper bound in force.", MetricType::Gauge, |state| {
-        plain(state.report.max_replicas)
+        plain(state.report.main().max_replicas)
     }),
     (
         "autoscaler_gpus_held",
@@ -203,7 +211,8 @@ const PER_AUTOSCALER: [Definition; 13] = [
         "Replicas that the prefill pool is told to run.",
         MetricType::Gauge,
         |state| {
-            plain(state.report.prefill.as_ref().and_then(|prefill| prefill.fleet).map(|fleet| fleet.replicas))
+            let pool = state.report.pools.iter().find(|pool| pool.name == PREFILL_POOL);
+            plain(pool.and_then(|pool| pool.fleet).map(|fleet| fleet.replicas))
         },
     ),
     ("autoscaler_observed", "A source's fleet total.", MetricType::Gauge, |state| {
@@ -213,7 +222,7 @@ const PER_AUTOSCALER: [Definition; 13] = [
         per_source(state, |advice| Some(advice.target))
     }),
     ("autoscaler_blind", "Whether a source has no value.", MetricType::Gauge, |state| {
-        let idle = state.report.fleet.is_some_and(|fleet| fleet.replicas == 0);
+        let idle = state.report.main().fleet.is_some_and(|fleet| fleet.replicas == 0);
         per_source(state, |advice| {
             Some(f64::from(advice.working.is_none() && !(idle && advice.pods.is_some())))
         })
@@ -226,7 +235,7 @@ const PER_AUTOSCALER: [Definition; 13] = [
             let known = state
                 .report
                 .conditions()
-                .filter_map(|(kind, verdict)| Some((kind, verdict.reason, verdict.holds?)));
+                .filter_map(|(kind, state)| Some((kind, state.reason, state.holds?)));
             known
                 .map(|(kind, reason, holds)| {
                     (vec![("condition", kind.into()), ("reason", reason.into())], holds.into())
@@ -244,7 +253,7 @@ const PER_AUTOSCALER: [Definition; 13] = [
         |state| {
             state
                 .shadow
-                .map(|tally| by_direction([("more", tally.more), ("fewer", tally.fewer)]))
+                .map(|difference| by_direction([("more", difference.more), ("fewer", difference.fewer)]))
                 .unwrap_or_default()
         },
     ),
@@ -259,7 +268,8 @@ fn by_direction(values: [(&str, f64); 2]) -> Series {
 }
 
 fn per_source(state: &State, value: impl Fn(&crate::api::status::Advice) -> Option<f64>) -> Series {
-    let sources = state.report.decision.iter().flat_map(|decision| decision.sources.iter().enumerate());
+    let sources =
+        state.report.main().decision.iter().flat_map(|decision| decision.sources.iter().enumerate());
     sources
         .filter_map(|(index, advice)| {
             Some((vec![("source", index.to_string()), ("metric", advice.metric.clone())], value(advice)?))

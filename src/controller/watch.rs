@@ -16,8 +16,8 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::cache::{Entry, Key, Stale, Store};
 use super::lock;
+use super::store::{Entry, Health, Key, Stale, Store};
 use crate::cluster::{ApiError, Trouble, once};
 
 const WATCH_SECONDS: std::ops::Range<u32> = 25..30;
@@ -30,31 +30,6 @@ const LAST_RETRY: Duration = Duration::from_secs(3);
 const LOOK_AGAIN: Duration = Duration::from_secs(20);
 /// Bounds the memory that whole objects take while a list is read.
 const PAGE_SIZE: u32 = 250;
-
-/// What is known of one watch.
-pub struct Health {
-    pub stale: Option<Stale>,
-    /// Since when the API server has given it no answer at all.
-    pub unanswered_since: Option<Instant>,
-    /// The newest resource version that it has seen.
-    pub version: String,
-    /// How often it has turned out to be behind while it was trusted.
-    pub stalls: u64,
-    /// Tells it that it is behind.
-    pub distrust: Arc<Notify>,
-}
-
-impl Default for Health {
-    fn default() -> Self {
-        Self {
-            stale: Some(Stale::ForNow),
-            unanswered_since: None,
-            version: String::new(),
-            stalls: 0,
-            distrust: Arc::default(),
-        }
-    }
-}
 
 pub struct Watch<T: Entry> {
     pub what: String,
@@ -84,11 +59,7 @@ impl<T: Entry> Watch<T> {
             };
             let what = &self.what;
             if T::OPTIONAL && matches!(error.code, Some(403 | 404)) {
-                if self.health(|health| health.stale.take()).is_some() {
-                    tracing::info!("running without {what}: {error}");
-                }
-                let keys = lock(&self.store).keys(self.scope.as_deref());
-                keys.into_iter().for_each(|key| lock(&self.store).put(key, None));
+                self.do_without(&error);
                 sleep(LOOK_AGAIN).await;
                 continue;
             }
@@ -104,11 +75,27 @@ impl<T: Entry> Watch<T> {
                 tracing::warn!(namespace = self.scope, reason = trouble.reason, "{trouble}");
             }
             self.health(|health| {
-                health.stale = Some(if routine { Stale::ForNow } else { Stale::Failing(trouble) });
+                health.stale = Some(if routine { Stale::LISTING } else { Stale::Failing(trouble) });
                 health.unanswered_since =
                     health.unanswered_since.or(Some(asked)).filter(|_| error.code.is_none());
             });
             sleep(waits.next().unwrap_or(LAST_RETRY) + error.retry_after.unwrap_or_default()).await;
+        }
+    }
+
+    /// A kind that is gone has no objects. One that may not be read may well have, so the known ones stay.
+    fn do_without(&self, error: &ApiError) {
+        let (what, known) = (&self.what, lock(&self.store).keys(self.scope.as_deref()));
+        let denied = (error.code == Some(403)).then(|| error.trouble("Forbidden", &format!("read {what}")));
+        let is_news = self.health(|health| {
+            let was_denied = std::mem::replace(&mut health.denied, denied.clone()).is_some();
+            health.stale.take().is_some() || was_denied != denied.is_some()
+        });
+        match denied.filter(|_| !known.is_empty()) {
+            Some(denied) if is_news => tracing::warn!("{denied}. The {what} that are known stay in force"),
+            Some(_) => {}
+            None if is_news && known.is_empty() => tracing::info!("running without {what}: {error}"),
+            None => known.into_iter().for_each(|key| lock(&self.store).put(key, None)),
         }
     }
 
@@ -147,6 +134,7 @@ impl<T: Entry> Watch<T> {
             self.health(|health| {
                 *health = Health {
                     stale: None,
+                    denied: None,
                     version: version.clone(),
                     distrust: distrust.clone(),
                     stalls: health.stalls,

@@ -16,9 +16,10 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
 use super::autoscaler::{Autoscaler, workload_tag};
-use super::budgets::BudgetEntry;
-use super::cache::{Cache, Entry, Key, Stale, tag};
+use super::budgets::{CachedBudget, KnownBudgets};
+use super::cache::Cache;
 use super::lock;
+use super::store::{Entry, Key, Stale, tag};
 use crate::api::budget::GpuBudget;
 use crate::api::{Config, PodAutoscaler, TargetRef};
 use crate::cluster::{
@@ -30,7 +31,7 @@ const REDISCOVER: Duration = Duration::from_secs(4);
 
 pub struct Watches {
     pub autoscalers: Cache<Autoscaler>,
-    budgets: Cache<BudgetEntry>,
+    budgets: Cache<CachedBudget>,
     pods: Cache<Pod>,
     replica_sets: Cache<Owned>,
     hpas: Cache<Hpa>,
@@ -148,14 +149,13 @@ impl Watches {
         all
     }
 
-    /// Oldest first.
-    pub fn budgets(&self) -> Result<Vec<Arc<BudgetEntry>>, Stale> {
+    pub fn budgets(&self) -> Result<KnownBudgets, Stale> {
         let mut budgets = self.budgets.find("", []);
         budgets.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
         // Budgets change seldom, so those that are known stand through an outage.
         match self.budgets.check("") {
             Err(stale) if budgets.is_empty() => Err(stale),
-            _ => Ok(budgets),
+            _ => Ok(KnownBudgets { oldest_first: budgets, denied: self.budgets.denial() }),
         }
     }
 
@@ -163,8 +163,13 @@ impl Watches {
         self.namespaces.is_empty() || self.namespaces.iter().any(|own| own == namespace)
     }
 
+    /// The pod as it is now, if it still exists.
+    pub fn current(&self, pod: &Pod) -> Option<Arc<Pod>> {
+        self.pods.get(&pod.namespace, &pod.name).filter(|now| now.uid == pod.uid)
+    }
+
     pub fn is_gone(&self, pod: &Pod) -> bool {
-        self.pods.get(&pod.namespace, &pod.name).is_none_or(|now| now.gone || now.uid != pod.uid)
+        self.current(pod).is_none_or(|now| now.gone)
     }
 
     /// The name of a valid autoscaler that has a better claim on the same replicas. One that names a

@@ -1,37 +1,40 @@
-//! One autoscaler's loop: a round for each of its workloads, and one report of them.
+//! One autoscaler's loop: read every pool, plan for the whole model, act on each pool, and publish.
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Shared;
 use super::autoscaler::Autoscaler;
-use super::budgets::Seat;
-use super::cache::tag;
-use super::lane::{Lane, Turn};
+use super::budgets::Member;
+use super::pool::{PoolReading, PoolReconciler, PoolReport, RoundInput};
 use super::publisher::Publisher;
-use super::report::Report;
+use super::report::ModelReport;
+use super::store::tag;
+use super::telemetry::Gauges;
 use crate::api::Config;
-use crate::core::Phase;
+use crate::core::{ModelState, PoolInput, Proposal};
 
 struct Worker {
-    shared: Arc<Shared>,
+    /// Outlives a bad spec, an outage and a missing target.
+    model: ModelState,
+    /// In the order of the spec's pools.
+    pools: Vec<PoolReconciler>,
+    member: Member,
     publisher: Publisher,
-    main: Lane,
-    /// With the report of its last round that was not void.
-    prefill: Option<Box<(Lane, Report)>>,
+    gauges: Gauges,
 }
 
 pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
     let (namespace, name, uid) = (first.namespace.clone(), first.name.clone(), first.uid.clone());
-    let gauges = shared.telemetry.autoscaler(&namespace, &name);
-    let checkpoint = first.status.restore(first.parsed.config.as_ref());
-    let seat = Seat::new(&shared, &uid, 0, first.status.gpus.map_or(0, |gpus| gpus.held.max(gpus.ordered)));
+    let model = first.status.restore(first.parsed.config.as_ref());
     let mut worker = Worker {
-        shared: shared.clone(),
-        publisher: Publisher::new(&first.status, checkpoint.clone()),
-        main: Lane::new(&shared, checkpoint, seat),
-        prefill: None,
+        pools: model.facts().map(|(pool, _)| PoolReconciler::new(pool)).collect(),
+        member: Member::new(&shared, &first),
+        publisher: Publisher::new(&first.status, &model),
+        gauges: shared.telemetry.autoscaler(&namespace, &name),
+        model,
     };
     drop(first);
 
@@ -45,63 +48,100 @@ pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
         let tick = ticks.tick().await;
         let gap = last_tick.replace(tick).map_or(shared.interval, |last| tick - last);
         shared.telemetry.round(gap.div_duration_f64(shared.interval).round() as u64);
-        let Some(autoscaler) =
-            shared.watches.autoscalers.get(&namespace, &name).filter(|found| found.uid == uid)
-        else {
-            continue;
-        };
-
-        let mut report = Report::of_spec(&autoscaler.parsed.findings);
-        match &autoscaler.parsed.config {
-            Some(config) if !worker.round(&autoscaler, config, tick, &mut report).await => continue,
-            Some(_) => {}
-            None => {
-                let lanes = [&mut worker.main]
-                    .into_iter()
-                    .chain(worker.prefill.as_mut().map(|prefill| &mut prefill.0));
-                lanes.for_each(|lane| lane.seat.stand_still(&autoscaler, true));
-            }
+        let found = shared.watches.autoscalers.get(&namespace, &name).filter(|found| found.uid == uid);
+        if let Some(autoscaler) = &found {
+            // Boxed, so that a worker that is waiting for its tick does not keep the room for a round.
+            Box::pin(worker.round(RoundInput { shared: &shared, autoscaler, tick })).await;
         }
-        gauges.set(&report, shared.shadow.then_some(worker.main.shadow.tally));
-        worker.publisher.publish(
-            &shared,
-            &autoscaler,
-            &report,
-            tick.saturating_duration_since(shared.context.started),
-        );
     }
 }
 
 impl Worker {
-    /// False if it is void. Prefill goes first, as requests do.
-    async fn round(
-        &mut self,
-        autoscaler: &Arc<Autoscaler>,
-        config: &Config,
-        tick: Instant,
-        report: &mut Report,
-    ) -> bool {
-        let mut turn = Turn { autoscaler, config, tick, partner: Default::default() };
-        self.prefill.take_if(|_| config.prefill.is_none());
-        if let Some(config) = &config.prefill {
-            let (lane, last) = &mut **self.prefill.get_or_insert_with(|| {
-                let seat = Seat::new(&self.shared, &autoscaler.uid, 1, 0);
-                Box::new((
-                    Lane::new(&self.shared, self.publisher.prefill_checkpoint(), seat),
-                    Report::default(),
-                ))
-            });
-            let (own, mut report) =
-                (Turn { config, partner: self.main.as_partner, ..turn }, Box::<Report>::default());
-            if Box::pin(lane.run(own, &mut self.publisher, &mut report)).await {
-                self.publisher.record(autoscaler, Phase::Prefill, &report);
-                *last = *report;
+    async fn round(&mut self, round: RoundInput<'_>) {
+        let RoundInput { shared, autoscaler, tick } = round;
+        self.follow_spec(round);
+        let configs: Vec<_> = autoscaler.parsed.config.iter().flat_map(Config::pools).collect();
+        let blank = |pool: &PoolReconciler| PoolReport { name: pool.name.clone(), ..PoolReport::default() };
+        let mut report =
+            ModelReport::new(&autoscaler.parsed.findings, self.pools.iter().map(blank).collect());
+
+        let each = self.pools.iter_mut().zip(&mut report.pools).enumerate();
+        let mut readings = join_all(
+            each.map(|(place, (pool, report))| pool.read(round, configs.get(place).copied(), report)),
+        )
+        .await;
+        let proposals = match shared.watches.budgets() {
+            Ok(budgets) => {
+                let resource = self.member.resource(&budgets);
+                let input = |place: usize| PoolInput {
+                    name: &self.pools[place].name,
+                    phase: configs.get(place).map(|config| config.phase).unwrap_or_default(),
+                    seen: readings[place].observation(resource.as_deref()),
+                };
+                let inputs: Vec<_> = (0..readings.len()).map(input).collect();
+                self.member.plan(&budgets, &mut self.model, &inputs, &mut report)
             }
-            turn.partner = lane.as_partner;
+            Err(stale) => {
+                let each = self.pools.iter_mut().zip(&mut report.pools);
+                readings = each.map(|(pool, report)| pool.give_up(round, stale.clone(), report)).collect();
+                Vec::new()
+            }
+        };
+        if proposals.iter().any(Option::is_some) {
+            shared.telemetry.decided(tick.elapsed());
         }
-        let stands = self.main.run(turn, &mut self.publisher, report).await;
-        self.publisher.record(autoscaler, Phase::Whole, report);
-        self.prefill.iter().for_each(|prefill| report.absorb(&prefill.1));
-        stands
+
+        // The pools that are to be acted on, each with its place.
+        let mut decided: Vec<(usize, Proposal)> = Vec::new();
+        for (place, proposal) in proposals.into_iter().enumerate() {
+            let (pool, report) = (&mut self.pools[place], &mut report.pools[place]);
+            let (PoolReading::Gathered(read), Some(proposal)) = (&readings[place], proposal) else {
+                continue;
+            };
+            match pool.review(round, read, &proposal, report).await {
+                Ok(()) => decided.extend(report.decision.is_some().then_some((place, proposal))),
+                Err(stale) => readings[place] = pool.give_up(round, stale, report),
+            }
+        }
+        let mut stored = Ok(());
+        if !shared.shadow
+            && decided.iter().any(|(place, proposal)| self.pools[*place].is_about_to_stop(proposal))
+        {
+            let written = Box::pin(self.publisher.flush(shared, autoscaler, &report, &self.model)).await;
+            stored = written
+                .map_err(|error| error.trouble("ScaleFailed", "record in the status that the zero is ours"));
+        }
+        for (place, proposal) in &decided {
+            let (PoolReading::Gathered(read), report) = (&readings[*place], &mut report.pools[*place]) else {
+                continue;
+            };
+            self.pools[*place].act(round, configs[*place], read, proposal, &stored, report).await;
+            self.publisher.record(autoscaler, report);
+        }
+
+        self.gauges.count_change(report.main());
+        if !readings.iter().any(|reading| matches!(reading, PoolReading::Abandoned)) {
+            self.publisher.publish(shared, autoscaler, &report, &self.model, round.now());
+            self.gauges.set(report, shared.shadow.then_some(self.pools[0].shadow.difference));
+        }
+    }
+
+    /// Gives each of the spec's pools a reconciler. An invalid spec removes none, as it may have lost a
+    /// pool by mistake.
+    fn follow_spec(&mut self, round: RoundInput) {
+        let parsed = &round.autoscaler.parsed;
+        let valid = parsed.config.iter().flat_map(Config::pools).map(|pool| (&pool.name, &pool.target));
+        for (name, target) in valid.chain(parsed.targets.iter().map(|(name, target)| (name, target))) {
+            let place = self.pools.iter().position(|pool| pool.name == *name).unwrap_or_else(|| {
+                self.pools.push(PoolReconciler::new(name));
+                self.pools.len() - 1
+            });
+            self.pools[place].aim_at(round, target);
+        }
+        if let Some(config) = &parsed.config {
+            let place = |pool: &PoolReconciler| config.pools().position(|config| config.name == pool.name);
+            self.pools.retain(|pool| place(pool).is_some());
+            self.pools.sort_by_key(place);
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::cache::Stale;
-use super::report::Verdict;
+use super::condition::ConditionState;
+use super::store::Stale;
 use super::target::View;
 use crate::api::TargetRef;
 use crate::cluster::FIELD_MANAGER;
@@ -31,7 +31,7 @@ impl Writers {
         target: &TargetRef,
         view: &View,
         hpa: Result<Option<String>, Stale>,
-    ) -> Verdict {
+    ) -> ConditionState {
         let managers =
             if target.scales_role { &view.workload.roles.managers } else { &view.workload.replica_managers };
         let others: Vec<_> =
@@ -45,20 +45,20 @@ impl Writers {
             self.last_other = Some((now, others.join(", ")));
         }
         match (hpa, self.last_other.as_ref().filter(|(at, _)| *at + MEMORY > now)) {
-            (Ok(Some(hpa)), _) => Verdict::no(
+            (Ok(Some(hpa)), _) => ConditionState::no(
                 "HorizontalPodAutoscaler",
                 format!(
                     "HorizontalPodAutoscaler {hpa} also scales {target}, and the two undo each other; delete one"
                 ),
             ),
-            (_, Some((_, manager))) => Verdict::no(
+            (_, Some((_, manager))) => ConditionState::no(
                 "OtherFieldManager",
                 format!(
                     "field manager {manager} also writes the replicas of {target}; remove replicas from what it applies"
                 ),
             ),
-            (Err(Stale::Failing(trouble)), _) => Verdict { holds: None, ..trouble.into() },
-            _ => Verdict::yes("NoOtherWriter", "nothing else is seen to write the replicas"),
+            (Err(Stale::Failing(trouble)), _) => ConditionState { holds: None, ..trouble.into() },
+            _ => ConditionState::yes("NoOtherWriter", "nothing else is seen to write the replicas"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What must survive a restart. All else is rebuilt from readings, behind one full cooldown.
+//! What must survive a restart, for one pool. All else is rebuilt from readings, behind one full cooldown.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -20,9 +20,25 @@ pub struct Checkpoint {
     /// What the strategy has learnt, in a form of its own.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub learnt: Value,
-    /// That of the prefill pool, where there is one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub prefill: Option<Box<Self>>,
+    /// Stored only for a member of a budget.
+    #[serde(skip_serializing_if = "Holding::is_outside_any_budget")]
+    pub gpus: Holding,
+}
+
+/// A pool's GPUs, for the times when they cannot be worked out from its load or read from its pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holding {
+    /// Those that its budget last let it run.
+    pub granted: Option<u32>,
+    /// Those that it has ordered, or has yet to give up.
+    pub held: u32,
+}
+
+impl Holding {
+    fn is_outside_any_budget(&self) -> bool {
+        self.granted.is_none()
+    }
 }
 
 /// The intent to take a workload to zero, which must be stored before it is carried out: a zero that
@@ -33,6 +49,9 @@ pub struct Zero {
     /// The workload's generation and digest when it was last seen at this zero.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seen: Option<(i64, u32)>,
+    /// A budget took its last replica while it was in use.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub preempted: bool,
 }
 
 impl Zero {
@@ -40,21 +59,11 @@ impl Zero {
     /// changed were someone scaling it up and down again.
     pub(super) fn still_at(self, Revision { generation, digest }: Revision) -> Option<Self> {
         let undone = self.seen.is_some_and(|seen| generation > seen.0 && digest == seen.1);
-        (!undone).then_some(Self { seen: Some((generation, digest)) })
+        (!undone).then_some(Self { seen: Some((generation, digest)), ..self })
     }
 }
 
 impl Checkpoint {
-    const VERSION: u64 = 1;
-
-    pub fn to_json(&self) -> Value {
-        let mut stored = serde_json::json!(self);
-        stored["version"] = Self::VERSION.into();
-        stored
-    }
-
-    /// Nothing for a version that this release does not know, or for what is not a checkpoint.
-    pub fn from_json(stored: &Value) -> Option<Self> {
-        Self::deserialize(stored).ok().filter(|_| stored["version"] == Self::VERSION)
-    }
+    /// Stored beside it. A checkpoint of another version is not read.
+    pub const VERSION: u64 = 1;
 }

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Bounds, Claim, Hold, Partner, PodCounts, Policy, RatePolicy, Settings, SignalLoad, ceil};
+use super::{Bounds, Hold, Partner, PodCounts, RatePolicy, Settings, SignalLoad, ceil};
 
 #[derive(Clone, Debug)]
 pub struct Proposal {
     pub current: u32,
     pub desired: u32,
+    /// What `desired` would be with no rate limit and no budget.
+    pub demand: u32,
+    /// The part of that which the present load, the bounds or a pin call for. The rest is only being held on to.
+    pub need: u32,
     pub bounds: Bounds,
     /// One for each of the policy's signals.
     pub loads: Vec<SignalLoad>,
@@ -92,6 +96,7 @@ pub enum Reason {
     Partial(usize),
     Unconfirmed(usize),
     WakingUp,
+    Preempted,
     Cooldown(Way),
     CooldownAfterStart,
     RateOnReady {
@@ -202,28 +207,41 @@ impl Basis {
             .chain(self.workings().map(|(place, working)| (place, working.map(TargetSizing::answer))))
     }
 
+    /// The most that any part with a value wanted, before any rule.
+    pub(super) fn wanted(&self) -> u32 {
+        let slo = match self {
+            Self::Objective(slo) if slo.pods.answered > 0 => slo.wanted,
+            _ => 0,
+        };
+        self.workings().filter_map(|(_, sizing)| Some(sizing?.wanted)).fold(slo, u32::max)
+    }
+
+    /// The most that any signal wanted before the strategy's own limit on growth.
+    pub(super) fn wanted_past_rate_limit(&self) -> Option<u32> {
+        let is_limit = |step: &Step| matches!(step.reason, Reason::RateOnReady { way: Way::Up, .. });
+        let sizings = self.workings().filter_map(|(_, sizing)| sizing);
+        sizings.filter(|sizing| sizing.steps.iter().any(is_limit)).map(|sizing| sizing.wanted).max()
+    }
+
     pub(super) fn answers(&self) -> impl Iterator<Item = Option<u32>> {
         self.parts().map(|(_, answer)| answer)
     }
 }
 
 impl Proposal {
-    /// What it asks of a budget, but for the figures that the budget and the cluster know. A pin is an
-    /// ask like any other, or it would outrank every priority.
-    pub fn claim(&self, policy: &Policy) -> Claim {
-        let is_blind =
-            self.basis.as_ref().is_some_and(|basis| basis.answers().any(|answer| answer.is_none()));
-        Claim {
-            min: self.bounds.min.max((!policy.limits.may_reach_zero).into()),
-            wanted: self.desired,
-            current: self.current,
-            is_firm: is_blind || self.bounds.hold.is_some(),
-            ..Claim::default()
-        }
+    /// Whether some of the load could not be seen, so that the demand may be higher than it says.
+    pub(super) fn lacks_readings(&self) -> bool {
+        let is_incomplete = |load: &SignalLoad| {
+            load.partial || load.unconfirmed || load.counts.is_some_and(|counts| counts.kept() > 0)
+        };
+        let is_first = |step: &Step| step.reason == Reason::FirstSamples;
+        self.basis.as_ref().is_some_and(|basis| basis.answers().any(|answer| answer.is_none()))
+            || self.loads.iter().any(is_incomplete)
+            || self.slo_sizing().is_some_and(|slo| slo.steps.iter().any(is_first))
     }
 
-    /// What the other of two pools needs to know of this one. One that was not decided on is behind.
-    pub fn as_partner(&self) -> Partner {
+    /// What the pools of another phase need to know of this one. One that was not decided on is behind.
+    pub(super) fn as_partner(&self) -> Partner {
         self.slo_sizing().map_or(Partner::UNKNOWN, |slo| slo.as_partner)
     }
 

@@ -1,16 +1,12 @@
-//! The round: a [`Snapshot`] in, a [`Proposal`] with its reasons out.
+//! The decisions: what was seen of a model's pools goes in, and a [`Proposal`] for each comes out.
 //!
 //! Nothing here reads a clock, a socket or a Kubernetes type, so the controller, the shadow, `check`,
-//! the simulator and the tests all run the same [`step`].
-//!
-//! ```text
-//! readings -> screen -> evidence -> strategy -> holds -> cooldowns -> rate limits -> fallback -> bounds -> pin
-//! ```
+//! the simulator and the tests all call the same [`plan`].
 
-mod allocate;
+mod budget;
 mod checkpoint;
 mod decision;
-mod ledger;
+mod model;
 mod oscillation;
 mod phase;
 mod policy;
@@ -23,14 +19,16 @@ mod strategy;
 mod tests;
 mod window;
 
-pub use allocate::{Budget, Claim, Order, allocate};
-pub use checkpoint::{Checkpoint, Zero};
+pub use budget::{
+    Budget, Claim, Control, Grant, Ledger, MemberEntry, MemberId, PoolGpus, allocate, budgets_naming,
+};
+pub use checkpoint::{Checkpoint, Holding, Zero};
 pub use decision::{Basis, Forecast, Proposal, Reason, SloSizing, Step, TargetSizing, Way};
-pub use ledger::Ledger;
+pub use model::{MAIN_POOL, ModelState, Observation, PoolInput, PoolPlan, Under, plan};
 pub use oscillation::OscillationDetector;
 pub use phase::Phase;
 pub use policy::{Bounds, Fallback, Hold, Limits, Objective, Pin, Policy, Signal, TargetValue};
-pub use pool::{Evidence, PodCounts, SignalLoad, State, step};
+pub use pool::{Evidence, PodCounts, SignalLoad};
 pub use schedule::Schedule;
 pub use settings::{Change, Direction, RatePolicy, Select, Settings};
 pub use snapshot::{

@@ -1,4 +1,4 @@
-//! The part of each request that a workload serves.
+//! The part of each request that a pool serves.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -6,4 +6,9 @@ pub enum Phase {
     Whole,
     Prefill,
     Decode,
+}
+
+impl Phase {
+    /// As a request passes through them.
+    pub const IN_ORDER: [Self; 3] = [Self::Whole, Self::Prefill, Self::Decode];
 }

@@ -1,4 +1,4 @@
-//! All that one round saw, as plain data.
+//! All that one round saw of one pool, as plain data.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +20,9 @@ pub struct Snapshot {
     pub pods: Vec<Pod>,
     /// One for each of the policy's signals.
     pub readings: Vec<Readings>,
-    /// The other pool's last round, where prefill and decode run apart.
-    pub partner: Partner,
 }
 
+/// What a pool needs to know of those that serve another phase of the same requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Partner {
     /// Its demand is more than its pods can serve.
@@ -38,6 +37,16 @@ pub struct Partner {
 
 impl Partner {
     pub const UNKNOWN: Self = Self { is_short: false, is_behind: true, arrivals: 0.0, late_share: 0.0 };
+
+    /// The two as one.
+    pub(super) fn and(self, other: Self) -> Self {
+        Self {
+            is_short: self.is_short || other.is_short,
+            is_behind: self.is_behind || other.is_behind,
+            arrivals: self.arrivals + other.arrivals,
+            late_share: self.late_share.max(other.late_share),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -11,9 +11,9 @@ use super::look::{Look, look};
 use super::{list, neighbours};
 use crate::api::manifest::{self, BudgetManifest, Manifest};
 use crate::api::status::Status;
-use crate::api::{Config, Findings};
+use crate::api::{Config, Findings, PoolConfig};
 use crate::cluster::read;
-use crate::core::{Checkpoint, Phase};
+use crate::core::{MAIN_POOL, ModelState};
 use crate::sources::Context;
 use crate::text::clip;
 
@@ -133,18 +133,19 @@ async fn one(
     }
     let mut live = None;
     if let Some((context, config)) = context.zip(config) {
-        match look(context, namespace, &config, checkpoint(context, namespace, &name, &config).await).await {
-            // The workload may be in the same commit as its autoscaler.
-            Err(trouble) => findings.warn("spec.scaleTargetRef", format!("no metric was tried: {trouble}")),
-            Ok(look) => {
-                note_what_was_seen(&look, &config, &mut findings);
-                live = Some(look);
-            }
-        }
-        if let Some(prefill) = &config.prefill {
-            match look(context, namespace, prefill, Checkpoint::default()).await {
-                Err(trouble) => findings.warn("spec.prefill", format!("no metric was tried: {trouble}")),
-                Ok(look) => note_what_was_seen(&look, prefill, &mut findings),
+        let looks =
+            look(context, namespace, &config, remembered(context, namespace, &name, &config).await).await;
+        for (pool, look) in config.pools().zip(looks) {
+            match look {
+                // The workload may be in the same commit as its autoscaler.
+                Err(trouble) => findings.warn(
+                    format!("{}.scaleTargetRef", pool.field),
+                    format!("no metric was tried: {trouble}"),
+                ),
+                Ok(look) => {
+                    note_what_was_seen(&look, pool, &mut findings);
+                    live = live.or((pool.name == MAIN_POOL).then_some(look));
+                }
             }
         }
     }
@@ -152,27 +153,25 @@ async fn one(
 }
 
 /// What the controller remembers, if the manifest has been applied before.
-async fn checkpoint(context: &Context, namespace: &str, name: &str, config: &Config) -> Checkpoint {
+async fn remembered(context: &Context, namespace: &str, name: &str, config: &Config) -> ModelState {
     let autoscalers = context.api.of_kind(&list::resource(), Some(namespace));
     let stored = read(|| autoscalers.get(name)).await;
     stored.map(|stored| Status::of(&stored.data).restore(Some(config))).unwrap_or_default()
 }
 
-fn note_what_was_seen(look: &Look, config: &Config, findings: &mut Findings) {
+fn note_what_was_seen(look: &Look, config: &PoolConfig, findings: &mut Findings) {
     if let Some(note) = &look.note {
-        findings.warn("spec.maxReplicas", note);
+        findings.warn(format!("{}.maxReplicas", config.field), note);
     }
     if let Some(advice) = &look.cuts_requests {
-        findings.warn("spec.scaleTargetRef", advice);
+        findings.warn(format!("{}.scaleTargetRef", config.field), advice);
     }
     let implied = config.sources.iter().filter(|source| source.query.implied).count();
     for (index, source) in look.sources.iter().enumerate() {
         let Some(why) = &source.failure else { continue };
         let field = match index.checked_sub(implied) {
             Some(index) => format!("spec.metricsSources[{index}]"),
-            None if config.objective.is_some_and(|objective| objective.phase == Phase::Prefill) => {
-                "spec.prefill".into()
-            }
+            None if config.name != MAIN_POOL => config.field.clone(),
             None => "spec.objective".into(),
         };
         let message = format!("{}: {}", why.reason, why.message);

@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::list;
 use super::look::{SourceLook, look};
-use crate::api::status::{Advice, Decision, Gpus, Membership, PrefillStatus, Rule, Status, history::Change};
-use crate::api::{Config, Metadata, Problem};
+use crate::api::status::{Advice, Decision, Gpus, Membership, PoolStatus, Rule, Status, history::Change};
+use crate::api::{Config, Metadata, PoolConfig, Problem};
 use crate::core::Hold;
 use crate::sources::Context;
 use crate::text::{duration, number, seconds};
@@ -38,7 +38,7 @@ pub struct Explanation {
     pub conditions: Vec<Condition>,
     pub gpus: Option<Gpus>,
     pub budget: Option<Membership>,
-    pub prefill: Option<PrefillStatus>,
+    pub prefill: Option<PoolStatus>,
     /// The one whose window is open.
     pub schedule: Option<String>,
     /// Those of the span that was asked for, if one was.
@@ -76,10 +76,10 @@ async fn explain(
         gpus: status.gpus,
         budget: status.budget.clone(),
         prefill: status.prefill.clone(),
-        schedule: config.as_ref().and_then(|config| Some(config.limits.at(now).schedule?.to_string())),
+        schedule: config.as_ref().and_then(|config| Some(config.main().limits.at(now).schedule?.to_string())),
         changes,
         name: metadata.name.unwrap_or_default(),
-        target: config.as_ref().map(|config| config.target.to_string()),
+        target: config.as_ref().map(|config| config.main().target.to_string()),
         strategy: data["spec"]["scalingStrategy"].as_str().map(str::to_owned),
         problems: findings.errors.iter().map(Problem::to_string).collect(),
         namespace,
@@ -94,7 +94,7 @@ async fn explain(
             .iter()
             .filter_map(|kind| status.condition(kind))
             .any(|one| observed && one.status != "True" && one.reason != "Paused");
-        match look(context, &out.namespace, config, status.restore(Some(config))).await {
+        match look(context, &out.namespace, config, status.restore(Some(config))).await.swap_remove(0) {
             Ok(look) => {
                 (out.replicas, out.ready, out.sources) =
                     (Some(look.replicas), Some(look.ready), look.sources);
@@ -111,7 +111,7 @@ async fn explain(
         out.to_move = out
             .decision
             .as_ref()
-            .map(|decision| to_move(config, decision, out.decision_age_seconds))
+            .map(|decision| to_move(config.main(), decision, out.decision_age_seconds))
             .unwrap_or_default();
     }
     out.conditions = status.conditions;
@@ -119,7 +119,7 @@ async fn explain(
 }
 
 /// What would have to change for the fleet to grow, and to shrink.
-fn to_move(config: &Config, decision: &Decision, age: u32) -> Vec<String> {
+fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
     let bounds = config.limits.at(Timestamp::now());
     if let Some(hold) = bounds.hold {
         let wait = if matches!(hold, Hold::Pinned(pin) if pin.until.is_some()) { "wait, or " } else { "" };

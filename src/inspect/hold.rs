@@ -1,13 +1,21 @@
 //! Sets and clears the annotations that pause and pin.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Map, Value, json};
 
 use super::list;
+use crate::api::status::Status;
+use crate::api::status::hold::{PinAnswer, pin_answer};
 use crate::api::{Config, Metadata, PAUSED, PINNED_REPLICAS, PINNED_UNTIL, joined};
-use crate::cluster::{Api, once};
+use crate::cluster::{Api, once, read};
 use crate::core::Hold;
+
+/// How long the controller gets to say what a budget makes of a pin.
+const PATIENCE: Duration = Duration::from_secs(15);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 /// No hold resumes. A pin leaves a pause in place, for when it ends. Gives what the user should know.
 pub async fn set(api: &Api, namespace: &str, name: &str, hold: Option<Hold>) -> Result<Option<String>> {
@@ -42,9 +50,25 @@ pub async fn set(api: &Api, namespace: &str, name: &str, hold: Option<Hold>) -> 
         (None, findings) => {
             Some(format!("nothing moves while its spec is invalid: {}", joined(&findings.errors)))
         }
-        (Some(config), _) if config.limits.paused && hold != Some(Hold::Paused) => {
+        (Some(config), _) if config.main().limits.paused && hold != Some(Hold::Paused) => {
             Some("it is also paused, and stays so after the pin".into())
         }
         _ => None,
     })
+}
+
+/// Why a budget keeps an autoscaler from the size that it has just been pinned at, if one does.
+pub async fn budget_obstacle(api: &Api, namespace: &str, name: &str, pinned: u32) -> Option<String> {
+    let (autoscalers, began) = (api.of_kind(&list::resource(), Some(namespace)), tokio::time::Instant::now());
+    loop {
+        let status = Status::of(&read(|| autoscalers.get(name)).await.ok()?.data);
+        status.condition("GPUBudget")?;
+        let said = status.condition("ScalingActive").and_then(|active| pin_answer(&active.message, pinned));
+        match said {
+            Some(PinAnswer::Held) => return None,
+            Some(PinAnswer::HeldBack(obstacle)) => return Some(obstacle.to_owned()),
+            None if began.elapsed() < PATIENCE => tokio::time::sleep(LOOK_EVERY).await,
+            None => return Some("its GPUBudget may allow fewer, and no controller has said how many".into()),
+        }
+    }
 }

@@ -1,16 +1,19 @@
-//! One look at a live workload from outside the cluster, with the controller's own collector and core.
+//! One look at a live model from outside the cluster, with the controller's own collector and plan.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use serde::Serialize;
 
 use crate::api::status::Decision;
-use crate::api::{Config, Source};
-use crate::cluster::{Members, Trouble};
-use crate::core::{Checkpoint, SignalLoad, State, step};
+use crate::api::{Config, PoolConfig, Source};
+use crate::cluster::{Members, Scale, Trouble};
+use crate::core::{
+    ModelState, Observation, Policy, PoolGpus, PoolInput, Proposal, SignalLoad, Snapshot, Under, plan,
+};
 use crate::metrics::Found;
-use crate::sources::{Collector, Context, Lengths, Replies, Reply};
+use crate::sources::{Collector, Context, Lengths, Replies, Reply, Survey};
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(2);
 /// Enough for a rate's two samples, and for servers to show their unit.
@@ -65,46 +68,103 @@ pub struct Why {
     pub message: String,
 }
 
-/// `checkpoint` is the controller's, if it has been here.
+/// A pool that could be found, with what reading it takes.
+struct Reader<'a> {
+    config: &'a PoolConfig,
+    policy: Policy,
+    scale: Scale,
+    members: Members,
+    collector: Collector,
+}
+
+/// One look for each of the model's pools. `model` is the controller's, if it has been here. No budget
+/// is asked, so the decisions are what the pools would ask one for.
 pub async fn look(
     context: &Arc<Context>,
     namespace: &str,
     config: &Config,
-    checkpoint: Checkpoint,
-) -> Result<Look, Trouble> {
-    let (scale, members) = Members::list(&context.api, namespace, &config.target).await?;
-    let (policy, mut state) = (config.policy(&context.table), State::resume(checkpoint));
-    let (mut collector, mut rounds) = (Collector::new(context.clone(), namespace, config).unpaced(), 0);
-    let (survey, proposal) = loop {
-        let survey = collector.collect(members.clone(), scale.selector.as_ref()).await;
-        let snapshot = survey.snapshot(&config.target, &scale, BETWEEN_ROUNDS * rounds, BETWEEN_ROUNDS);
-        let proposal = step(&mut state, &policy, &snapshot);
-        let awaited = |(replies, load): (&Replies, &SignalLoad)| {
+    mut model: ModelState,
+) -> Vec<Result<Look, Trouble>> {
+    let mut readers = join_all(config.pools().map(|pool| Reader::new(context, namespace, pool))).await;
+    let mut rounds = 0;
+    loop {
+        let now = BETWEEN_ROUNDS * rounds;
+        let read =
+            join_all(readers.iter_mut().map(async |reader| Some(reader.as_mut().ok()?.read(now).await)))
+                .await;
+        let input = |place: usize| {
+            let PoolConfig { name, phase, .. } = &config.pools().as_slice()[place];
+            let seen = match (&readers[place], &read[place]) {
+                (Ok(Reader { policy, .. }), Some((_, snapshot))) => {
+                    Observation::Read { policy, snapshot, gpus: PoolGpus::default() }
+                }
+                _ => Observation::Unreadable,
+            };
+            PoolInput { name, phase: *phase, seen }
+        };
+        let inputs: Vec<_> = (0..read.len()).map(input).collect();
+        let plans = plan(&mut model, &inputs, now, Under::NoBudget);
+        let results: Vec<_> =
+            read.into_iter().zip(plans).map(|(read, plan)| Some((read?.0, plan.proposal?))).collect();
+        let is_awaited = |(replies, load): (&Replies, &SignalLoad)| {
             load.unconfirmed || replies.failures(load).any(|(_, failure)| !failure.is_fault())
         };
+        let mut loads = results
+            .iter()
+            .flatten()
+            .flat_map(|(survey, proposal)| survey.sources.iter().zip(&proposal.loads));
         rounds += 1;
-        if rounds == MOST_ROUNDS || !survey.sources.iter().zip(&proposal.loads).any(awaited) {
-            break (survey, proposal);
+        if rounds == MOST_ROUNDS || !loads.any(is_awaited) {
+            let finish = async |(reader, result): (Result<Reader, Trouble>, Option<(Survey, Proposal)>)| {
+                let reader = reader?;
+                let (survey, proposal) = result.expect("a pool that was read has a proposal");
+                Ok(reader.finish(context, namespace, &survey, &proposal).await)
+            };
+            return join_all(readers.into_iter().zip(results).map(finish)).await;
         }
         tokio::time::sleep(BETWEEN_ROUNDS).await;
-    };
-    let source = |((replies, load), source): (_, &Source)| {
-        SourceLook::new(context, replies, load, !source.query.implied)
-    };
-    let decision = Decision::of(&proposal, &policy);
-    let served = match Lengths::probe(context, namespace, config, &members) {
-        Some(probe) => probe.await,
-        None => None,
-    };
-    Ok(Look {
-        cuts_requests: served.and_then(|served| served.advice(&members)),
-        replicas: scale.replicas,
-        ready: members.fleet.ready,
-        sources: survey.sources.iter().zip(&proposal.loads).zip(&config.sources).map(source).collect(),
-        set_to_zero: decision.is_none(),
-        decision: decision.unwrap_or_default(),
-        note: scale.note(proposal.bounds.max),
-    })
+    }
+}
+
+impl<'a> Reader<'a> {
+    async fn new(context: &Arc<Context>, namespace: &str, config: &'a PoolConfig) -> Result<Self, Trouble> {
+        let (scale, members) = Members::list(&context.api, namespace, &config.target).await?;
+        let collector = Collector::new(context.clone(), namespace, config).unpaced();
+        Ok(Self { config, policy: config.policy(&context.table), scale, members, collector })
+    }
+
+    async fn read(&mut self, now: Duration) -> (Survey, Snapshot) {
+        let survey = self.collector.collect(self.members.clone(), self.scale.selector.as_ref()).await;
+        let snapshot = survey.snapshot(&self.config.target, &self.scale, now, BETWEEN_ROUNDS);
+        (survey, snapshot)
+    }
+
+    async fn finish(
+        self,
+        context: &Arc<Context>,
+        namespace: &str,
+        survey: &Survey,
+        proposal: &Proposal,
+    ) -> Look {
+        let Self { config, policy, scale, members, .. } = self;
+        let source = |((replies, load), source): (_, &Source)| {
+            SourceLook::new(context, replies, load, !source.query.implied)
+        };
+        let decision = Decision::of(proposal, &policy);
+        let served = match Lengths::probe(context, namespace, config, &members) {
+            Some(probe) => probe.await,
+            None => None,
+        };
+        Look {
+            cuts_requests: served.and_then(|served| served.advice(&members)),
+            replicas: scale.replicas,
+            ready: members.fleet.ready,
+            sources: survey.sources.iter().zip(&proposal.loads).zip(&config.sources).map(source).collect(),
+            set_to_zero: decision.is_none(),
+            decision: decision.unwrap_or_default(),
+            note: scale.note(proposal.bounds.max),
+        }
+    }
 }
 
 impl SourceLook {

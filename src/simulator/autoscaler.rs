@@ -1,206 +1,68 @@
-//! The controller's part in a replay: sample the pods, ask the decision core, apply its answer.
+//! The controller's part in a replay: sample the pods of each pool, and ask the core for its plan.
 
-use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::MAX_REPLICAS;
 use super::cluster::Cluster;
-use super::gauge::{Gauge, Metric};
+use super::design::{Design, Source};
+use super::gauge::Gauge;
 use super::pod::Latency;
 use super::replay::Scaler;
 use crate::api::status::SloStatus;
 use crate::core::{
-    self, Claim, Limits, Objective, OscillationDetector, Partner, Phase, Policy, Proposal, Settings, Signal,
-    Snapshot, State, StrategyKind, step,
+    self, ModelState, Observation, OscillationDetector, Phase, Policy, PoolGpus, PoolInput, PoolPlan,
+    Snapshot, Under, plan,
 };
-use crate::metrics::Statistic;
-use crate::text::{duration, number};
 
-/// The parts of a PodAutoscaler that a replay uses.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Design {
-    pub settings: Settings,
-    pub sources: Vec<Source>,
-    pub objective: Option<Objective>,
-    pub limits: Limits,
-    pub idlest_first: bool,
-    /// When the load begins, for schedules.
-    pub start: Timestamp,
-    pub phase: Phase,
-    /// The same for a prefill pool, whose decode pool this then is.
-    pub prefill: Option<Box<Self>>,
+/// A model with `N` pools.
+pub struct Autoscaler<'a, const N: usize = 1> {
+    pub pools: [PoolSampler<'a>; N],
+    state: ModelState,
+    /// The last round's, for each pool.
+    plans: Vec<PoolPlan>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Source {
-    pub metric: Metric,
-    pub statistic: Statistic,
-    pub target: f64,
-    pub interval: Option<Duration>,
-    pub activation: Option<f64>,
-}
-
-impl Source {
-    pub fn is_proxy(&self) -> bool {
-        matches!(self.metric, Metric::Proxy(_))
-    }
-}
-
-impl Design {
-    pub fn new(strategy: StrategyKind, min: u32, max: u32) -> Self {
-        let Policy { settings, limits, .. } = Policy::new(strategy, min, max);
-        Self {
-            settings,
-            sources: Vec::new(),
-            objective: None,
-            limits,
-            idlest_first: false,
-            start: Timestamp::UNIX_EPOCH,
-            phase: Phase::Whole,
-            prefill: None,
-        }
-    }
-
-    /// What most manifests in the wild say: KPA on cache usage, with a target of 0.5.
-    pub fn commonly_copied(min: u32, max: u32) -> Self {
-        Self::new(StrategyKind::named("KPA").expect("a released strategy"), min, max)
-            .with_source(Metric::Cache, 0.5)
-    }
-
-    pub fn pursuing(objective: Objective, min: u32, max: u32) -> Self {
-        Self {
-            objective: Some(objective),
-            phase: objective.phase,
-            ..Self::new(StrategyKind::for_objectives(), min, max)
-        }
-    }
-
-    pub fn with_source(mut self, metric: Metric, target: f64) -> Self {
-        self.sources.push(Source {
-            metric,
-            statistic: Statistic::default(),
-            target,
-            interval: None,
-            activation: None,
-        });
-        self
-    }
-
-    /// With the sources that wake `other` from zero.
-    pub fn woken_like(mut self, other: &Self) -> Self {
-        self.sources.extend(other.sources.iter().copied().filter(Source::is_proxy));
-        self
-    }
-
-    /// The policy, and a gauge for each of its signals.
-    fn wiring(&self) -> (Policy, Vec<Gauge>) {
-        // The model has no prefix cache and refuses nothing, and so lacks the optional metrics.
-        let needed = self.settings.strategy.needs.iter().filter_map(|need| {
-            let limit = need.under(self.objective.as_ref()?)?.map(|limit| limit.as_secs_f64());
-            Some((
-                Signal::new(need.name, need.usual),
-                Gauge::new(Metric::named(need.name)?, Statistic::default(), limit),
-            ))
-        });
-        let own = self.sources.iter().map(|source| {
-            (
-                Signal {
-                    activation: source.activation,
-                    is_extra: self.objective.is_some(),
-                    ..Signal::new(source.metric.name(), source.target)
-                },
-                Gauge::new(source.metric, source.statistic, None).every(source.interval),
-            )
-        });
-        let (signals, gauges) = needed.chain(own).unzip();
-        let (settings, limits) = (self.settings.clone(), self.limits.clone());
-        (Policy { settings, signals, objective: self.objective, limits }, gauges)
-    }
-}
-
-/// "KPA, kv_cache_usage_perc 0.5, window 3m, cooldown 5m"
-impl fmt::Display for Design {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.settings.strategy.name)?;
-        if let Some(objective) = &self.objective {
-            write!(f, ", {objective}")?;
-        }
-        for source in &self.sources {
-            write!(f, ", {} {}", source.metric.name(), number(source.target))?;
-        }
-        if self.objective.is_some() {
-            return Ok(());
-        }
-        write!(
-            f,
-            ", window {}, cooldown {}",
-            duration(self.settings.window),
-            duration(self.settings.down.cooldown)
-        )
-    }
-}
-
-pub struct Autoscaler<'a> {
-    design: &'a Design,
-    initial: u32,
+pub struct PoolSampler<'a> {
+    pub design: &'a Design,
+    /// The replicas that are ready when the load begins.
+    pub initial: u32,
+    /// What a budget would count.
+    pub gpus: PoolGpus,
+    name: String,
     policy: Policy,
     gauges: Vec<Gauge>,
-    state: State,
     snapshot: Snapshot,
-    last: Option<Proposal>,
     oscillations: OscillationDetector,
     /// The first time that the controller would have reported `Oscillating`, its message.
-    pub oscillation: Option<String>,
+    oscillation: Option<String>,
 }
 
-impl<'a> Autoscaler<'a> {
-    pub fn new(design: &'a Design, initial: u32) -> Self {
+impl<'a> PoolSampler<'a> {
+    fn new(name: String, design: &'a Design, initial: u32) -> Self {
         let (policy, gauges) = design.wiring();
-        let initial = initial.min(design.limits.max).max(design.limits.min).min(MAX_REPLICAS);
         Self {
             design,
-            initial,
+            initial: initial.min(design.limits.max).max(design.limits.min).min(MAX_REPLICAS),
+            gpus: PoolGpus::default(),
+            name,
             policy,
             gauges,
-            state: State::default(),
             snapshot: Snapshot::default(),
-            last: None,
             oscillations: OscillationDetector::default(),
             oscillation: None,
         }
     }
 
-    /// What the last round asks of a budget, in replicas.
-    pub fn claim(&self) -> Option<Claim> {
-        Some(self.last.as_ref()?.claim(&self.policy))
+    /// The histograms that it reads.
+    pub fn latencies(&self) -> Vec<Latency> {
+        self.gauges.iter().filter_map(Gauge::latency).collect()
     }
 
-    /// Cuts the last round's answer down to what a budget allows.
-    pub fn limit(&mut self, replicas: u32) {
-        self.last.iter_mut().for_each(|proposal| self.state.limit(proposal, replicas));
-    }
-
-    /// Takes in the other pool's last round.
-    pub fn hear(&mut self, other: &Self) {
-        self.snapshot.partner = other.last.as_ref().map_or(Partner::UNKNOWN, Proposal::as_partner);
-    }
-
-    /// What a strategy with an objective last worked out.
-    pub fn plan(&self) -> Option<SloStatus> {
-        Some(SloStatus::of(self.last.as_ref()?.slo_sizing()?, &self.policy))
-    }
-}
-
-impl Scaler for Autoscaler<'_> {
-    fn initial(&self) -> u32 {
-        self.initial
-    }
-
-    fn decide(&mut self, seconds: f64, cluster: &Cluster) -> u32 {
+    fn sample(&mut self, now: Duration, cluster: &Cluster) {
         let (snapshot, ready, setup) = (&mut self.snapshot, cluster.ready(), cluster.setup);
-        snapshot.now = Duration::from_secs_f64(seconds);
+        snapshot.now = now;
         snapshot.date = self.design.start.checked_add(snapshot.now).unwrap_or(Timestamp::MAX);
         snapshot.interval = Duration::from_secs_f64(setup.interval_seconds);
         snapshot.workload.replicas = cluster.replicas();
@@ -221,22 +83,77 @@ impl Scaler for Autoscaler<'_> {
         }));
         snapshot.readings.clear();
         snapshot.readings.extend(self.gauges.iter_mut().map(|gauge| gauge.read(snapshot.now, cluster)));
-        self.last.insert(step(&mut self.state, &self.policy, snapshot)).desired.min(MAX_REPLICAS)
+    }
+
+    fn input(&self) -> PoolInput<'_> {
+        let seen = Observation::Read { policy: &self.policy, snapshot: &self.snapshot, gpus: self.gpus };
+        PoolInput { name: &self.name, phase: self.design.phase, seen }
+    }
+}
+
+impl<'a> Autoscaler<'a> {
+    pub fn new(design: &'a Design, initial: u32) -> Self {
+        Self::of_pools([design], [initial])
+    }
+}
+
+impl<'a, const N: usize> Autoscaler<'a, N> {
+    pub fn of_pools(designs: [&'a Design; N], initial: [u32; N]) -> Self {
+        let pools =
+            std::array::from_fn(|place| PoolSampler::new(place.to_string(), designs[place], initial[place]));
+        Self { pools, state: ModelState::default(), plans: Vec::new() }
+    }
+
+    /// The replicas to set in each pool.
+    pub(super) fn round(&mut self, seconds: f64, clusters: [&Cluster; N], budget: Under) -> [u32; N] {
+        let now = Duration::from_secs_f64(seconds);
+        self.pools.iter_mut().zip(clusters).for_each(|(pool, cluster)| pool.sample(now, cluster));
+        self.plans = plan(&mut self.state, &self.pools.each_ref().map(PoolSampler::input), now, budget);
+        std::array::from_fn(|place| {
+            let proposal = self.plans[place].proposal.as_ref();
+            proposal.map_or(clusters[place].replicas(), |proposal| proposal.desired.min(MAX_REPLICAS))
+        })
+    }
+
+    /// Whether a budget gave the last round less than it would have set.
+    pub(super) fn is_held_back(&self) -> bool {
+        self.plans.iter().flat_map(|plan| plan.share).any(|(claim, grant)| grant.replicas < claim.next)
+    }
+
+    /// What a strategy with an objective last worked out, for the pool that requests reach last.
+    pub fn slo_status(&self) -> Option<SloStatus> {
+        let sizing = self.plans.last()?.proposal.as_ref()?.slo_sizing()?;
+        Some(SloStatus::of(sizing, &self.pools.last()?.policy))
+    }
+
+    /// The message of `Oscillating`, if the controller would ever have reported it.
+    pub fn oscillation(&self) -> Option<String> {
+        self.pools.iter().rev().find_map(|pool| pool.oscillation.clone())
+    }
+}
+
+impl Scaler for Autoscaler<'_> {
+    fn initial(&self) -> u32 {
+        self.pools[0].initial
+    }
+
+    fn decide(&mut self, seconds: f64, cluster: &Cluster) -> u32 {
+        self.round(seconds, [cluster], Under::NoBudget)[0]
     }
 
     fn latencies(&self) -> Vec<Latency> {
-        self.gauges.iter().filter_map(Gauge::latency).collect()
+        self.pools[0].latencies()
     }
 
     fn removes_idlest_first(&self) -> bool {
-        self.design.idlest_first
+        self.pools[0].design.idlest_first
     }
 
     fn has_proxy(&self) -> bool {
-        self.design.sources.iter().any(Source::is_proxy)
+        self.pools[0].design.sources.iter().any(Source::is_proxy)
     }
 
     fn phase(&self) -> Phase {
-        self.design.phase
+        self.pools[0].design.phase
     }
 }

@@ -4,12 +4,13 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::autoscaler::{Design, Source};
+use super::design::{Design, Source};
 use super::gauge::{METRICS, Metric};
 use super::proxy::ProxyGauge;
 use super::{Goal, Setup};
 use crate::api::manifest::{self, Manifest};
 use crate::api::{self, SourceKind};
+use crate::core::Phase;
 use crate::metrics::Table;
 use crate::text::{clip, duration};
 
@@ -80,27 +81,30 @@ impl Candidate {
 impl Reader {
     pub fn read(&self, manifest: Manifest) -> Result<Candidate> {
         let Some(config) = manifest.config else { bail!(api::joined(&manifest.findings.errors)) };
-        Ok(Candidate { name: manifest.name, design: self.design(config)?, document: manifest.document })
+        let prefill = config.pools().find(|pool| pool.phase == Phase::Prefill);
+        let prefill = prefill.map(|pool| self.design(pool).map(Box::new)).transpose()?;
+        let design = Design { prefill, ..self.design(config.main())? };
+        ensure!(
+            design.prefill.is_none() || !design.sources.iter().any(Source::is_proxy),
+            "a proxy's requests are not simulated beside spec.prefill; remove one of the two"
+        );
+        Ok(Candidate { name: manifest.name, design, document: manifest.document })
     }
 
-    fn design(&self, config: api::Config) -> Result<Design> {
+    fn design(&self, config: &api::PoolConfig) -> Result<Design> {
         let source =
             |(index, source)| self.source(source).with_context(|| format!("spec.metricsSources[{index}]"));
         let own = config.sources.iter().filter(|source| !source.query.implied);
         let sources: Vec<_> = own.enumerate().map(source).collect::<Result<_>>()?;
-        ensure!(
-            config.prefill.is_none() || !sources.iter().any(Source::is_proxy),
-            "a proxy's requests are not simulated beside spec.prefill; remove one of the two"
-        );
         Ok(Design {
             sources,
-            settings: config.settings,
+            settings: config.settings.clone(),
             objective: config.objective,
-            limits: config.limits,
+            limits: config.limits.clone(),
             idlest_first: config.remove_idlest_first,
             start: self.start,
-            phase: config.objective.map(|objective| objective.phase).unwrap_or_default(),
-            prefill: config.prefill.map(|prefill| self.design(*prefill).map(Box::new)).transpose()?,
+            phase: config.phase,
+            prefill: None,
         })
     }
 

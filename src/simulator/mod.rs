@@ -13,6 +13,7 @@ mod calibration;
 pub mod cluster;
 pub mod curve;
 pub mod demand;
+pub mod design;
 pub mod engine;
 pub mod fleet;
 pub mod gauge;

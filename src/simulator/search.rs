@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::autoscaler::{Autoscaler, Design};
+use super::autoscaler::Autoscaler;
 use super::demand::Demand;
+use super::design::Design;
 use super::gauge::Metric;
 use super::replay::{Score, replay};
 use super::traffic::Traffic;

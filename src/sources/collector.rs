@@ -1,4 +1,4 @@
-//! Reads all of one autoscaler's sources together, as one round.
+//! Reads all of one pool's sources together, as one round.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use futures::future::join_all;
 use super::feed::{Feed, Round};
 use super::pace::Paced;
 use super::{Context, Replies, Survey};
-use crate::api::{Config, Source, SourceKind};
+use crate::api::{PoolConfig, Source, SourceKind};
 use crate::cluster::{Members, Selector};
 
 pub struct Collector {
@@ -21,7 +21,7 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(context: Arc<Context>, namespace: &str, config: &Config) -> Self {
+    pub fn new(context: Arc<Context>, namespace: &str, config: &PoolConfig) -> Self {
         let mut groups: Vec<Vec<usize>> = Vec::new();
         for (place, source) in config.sources.iter().enumerate() {
             match groups.iter_mut().find(|group| share_requests(&config.sources[group[0]], source)) {
@@ -49,7 +49,7 @@ impl Collector {
     }
 
     /// Whether it reads what `config` asks for.
-    pub fn fits(&self, config: &Config) -> bool {
+    pub fn fits(&self, config: &PoolConfig) -> bool {
         self.sources == config.sources && self.window == config.settings.window
     }
 

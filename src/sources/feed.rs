@@ -10,7 +10,7 @@ use super::metrics_api::{self, ByPod, Caller};
 use super::orca::Probes;
 use super::page::{Lookups, PodPages};
 use super::{Context, Failure, Reply, prometheus};
-use crate::api::{Access, Config, PodEndpoint, Polling, ResourceUnit, SourceKind};
+use crate::api::{Access, PodEndpoint, Polling, PoolConfig, ResourceUnit, SourceKind};
 use crate::cluster::{Member, Selector};
 use crate::metrics::Query;
 
@@ -52,7 +52,7 @@ pub struct Round<'a> {
 
 impl Feed {
     /// `places` are those of its sources in the spec.
-    pub fn new(context: &Context, config: &Config, places: &[usize]) -> Self {
+    pub fn new(context: &Context, config: &PoolConfig, places: &[usize]) -> Self {
         let queries: Vec<_> = places.iter().map(|place| config.sources[*place].query.clone()).collect();
         let window = config.settings.window.min(HISTOGRAM_WINDOW);
         let first = &config.sources[places[0]];

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Collector, Context};
-use crate::api::{Config, Source, SourceKind};
+use crate::api::{PoolConfig, Source, SourceKind};
 use crate::cluster::Members;
 use crate::metrics::{Query, Statistic};
 
@@ -20,7 +20,7 @@ impl Lengths {
     pub fn probe(
         context: &Arc<Context>,
         namespace: &str,
-        config: &Config,
+        config: &PoolConfig,
         members: &Members,
     ) -> Option<impl Future<Output = Option<Self>> + use<>> {
         let like = config.sources.iter().find(|source| matches!(source.kind, SourceKind::Pod(_)))?;
@@ -35,7 +35,7 @@ impl Lengths {
             statistic: Statistic::P99,
             ..Query::named("e2e_request_latency_seconds")
         };
-        let config = Config { sources: vec![Source { query, ..like.clone() }], ..config.clone() };
+        let config = PoolConfig { sources: vec![Source { query, ..like.clone() }], ..config.clone() };
         let mut collector = Collector::new(context.clone(), namespace, &config).unpaced();
         let members = Members { servers: vec![oldest.clone()], ..Members::default() };
         Some(async move {

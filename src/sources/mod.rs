@@ -1,6 +1,6 @@
 //! Where readings come from: pods, endpoints, the metrics APIs and Prometheus.
 //!
-//! A [`Collector`] reads all of one autoscaler's sources, once a round, into a [`Survey`]: values or
+//! A [`Collector`] reads all of one pool's sources, once a round, into a [`Survey`]: values or
 //! named reasons for their absence, which the core gets as a snapshot.
 
 mod addresses;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Replies;
 use crate::api::TargetRef;
 use crate::cluster::{Member, Members, Scale};
-use crate::core::{Partner, Pod, Snapshot, WorkloadSnapshot};
+use crate::core::{Pod, Snapshot, WorkloadSnapshot};
 
 pub struct Survey {
     pub members: Members,
@@ -32,7 +32,6 @@ impl Survey {
             date: Timestamp::now(),
             interval,
             epoch: 0,
-            partner: Partner::default(),
             workload: WorkloadSnapshot {
                 id: id.into(),
                 replicas: scale.replicas,

@@ -14,18 +14,19 @@ use super::addresses::EachAddress;
 use super::http::{Credentials, Http, Terms};
 use super::page::Lookups;
 use super::*;
-use crate::api::{Config, Findings, Metadata, joined};
+use crate::api::{Config, Findings, Metadata, PoolConfig, joined};
 use crate::cluster::{Member, Members, Pod};
 use crate::core::{Gap, Reading, TargetValue};
 use crate::metrics::Query;
 
 const PATIENT: Duration = Duration::from_secs(60);
 
-fn parse(extra: Value) -> (Option<Config>, Findings) {
+fn parse(extra: Value) -> (Option<PoolConfig>, Findings) {
     let source = merged(json!({"metricSourceType": "pod", "targetMetric": "q", "targetValue": "10"}), extra);
     let spec = json!({"scaleTargetRef": {"kind": "Deployment", "name": "chat"}, "maxReplicas": 8,
         "scalingStrategy": "KPA", "metricsSources": [source]});
-    Config::parse(&Metadata::default(), &spec)
+    let (config, findings) = Config::parse(&Metadata::default(), &spec);
+    (config.map(|config| config.main().clone()), findings)
 }
 
 /// Only 127.0.0.1 to 127.0.0.3 pass its guard, and its API server is never asked.

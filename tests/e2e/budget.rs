@@ -8,7 +8,7 @@ use testbed::manifests::{condition, merged};
 use crate::controls::with_gpus;
 use crate::scene::*;
 
-const HOLD: &str = "example.com/draining";
+pub const HOLD: &str = "example.com/draining";
 
 /// A budget for members of the scene's namespace.
 pub fn create_budget(scene: &Scene, name: &str, gpus: u32, members: &[Value]) {
@@ -19,7 +19,7 @@ pub fn create_budget(scene: &Scene, name: &str, gpus: u32, members: &[Value]) {
     scene.kubectl(&["apply", "-f", "-"], &budget.to_string()).unwrap();
 }
 
-fn budget(scene: &Scene, name: &str) -> Value {
+pub fn budget(scene: &Scene, name: &str) -> Value {
     scene.client.get(&format!("/apis/autoscaling.inferscale.dev/v1alpha1/gpubudgets/{name}")).unwrap()
 }
 
@@ -29,12 +29,12 @@ fn model(scene: &Scene, name: &str, replicas: u32) {
     scene.create(&on_queue(name, json!({})));
 }
 
-fn asking(replicas: u32) -> Load {
+pub fn asking(replicas: u32) -> Load {
     Load::vllm(10.0 * f64::from(replicas) - 5.0)
 }
 
 /// A finalizer keeps a deleted pod terminating, as a drain does.
-fn keep_pods(scene: &Scene, app: &str, finalizers: Value) {
+pub fn keep_pods(scene: &Scene, app: &str, finalizers: Value) {
     for pod in scene.pods(app) {
         let path = format!(
             "/api/v1/namespaces/{}/pods/{}",

@@ -18,6 +18,7 @@ mod portable;
 mod prefill;
 mod profiling;
 mod scene;
+mod sharing;
 mod sources;
 mod specs;
 mod stored;

@@ -205,3 +205,27 @@ fn https_proxy_and_no_proxy_work_as_for_kubectl() {
         }
     }
 }
+
+#[test]
+fn rounds_that_keep_being_abandoned_show_in_the_status_and_the_log() {
+    let scene = Scene::local("abandoned", &["--scrape-timeout=1s"]);
+    scene.fleet("chat", 2, &Load { faults: vec![testbed::Fault::Hang], ..Load::vllm(10.0) });
+    scene.create(&on_queue("chat", json!({})));
+    scene.reports("chat", "AbleToScale", "TargetFound");
+    let is_over = std::sync::atomic::AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for edit in (0..1200).take_while(|_| !is_over.load(std::sync::atomic::Ordering::Relaxed)) {
+                scene.edit(
+                    "chat",
+                    json!({"metadata": {"annotations": {"example.com/edit": edit.to_string()}}}),
+                );
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        });
+        assert_has(&scene.reports("chat", "AbleToScale", "RoundsAbandoned"), "keeps being edited");
+        is_over.store(true, std::sync::atomic::Ordering::Relaxed);
+    });
+    scene.until("the log", || scene.controllers[0].process.log().contains("no round has finished"));
+    scene.reports("chat", "AbleToScale", "TargetFound");
+}

@@ -10,7 +10,7 @@ use crate::targets::{AIBRIX, install_kind, pods_under, workload};
 
 /// Three requests a second, of 10 to the power of `prompt` and `output` tokens. No request is seen
 /// running, so the stored costs stand.
-fn vllm([prompt, output]: [u32; 2]) -> Load {
+pub fn vllm([prompt, output]: [u32; 2]) -> Load {
     let load = serving(3.0);
     let page = load
         .page

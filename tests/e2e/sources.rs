@@ -9,7 +9,7 @@ use testbed::{Fault, Load};
 
 use crate::scene::*;
 
-const LOOPBACK: [&str; 2] = ["--allow-endpoint", "127.0.0.0/8"];
+pub const LOOPBACK: [&str; 2] = ["--allow-endpoint", "127.0.0.0/8"];
 
 fn source(kind: &str, metric: &str, target: &str) -> Value {
     json!({"metricSourceType": kind, "targetMetric": metric, "targetValue": target})

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use inferscale::harness::fleet::{FleetScore, Model, ModelTraffic, replay, replay_until};
 use inferscale::harness::{
-    Budget, Claim, Curve, DEFAULT_BOUNDS, Demand, Design, Lengths, Schedule, Setup, aligned, cheapest_fixed,
-    in_parallel, percent, score_if_met,
+    Budget, Curve, DEFAULT_BOUNDS, Demand, Design, Lengths, MemberEntry, MemberId, Schedule, Setup, aligned,
+    cheapest_fixed, in_parallel, percent, score_if_met,
 };
 
 use super::days::{DAY, peak};
@@ -71,8 +71,11 @@ fn clients(curves: &[(String, Curve)], start: f64) -> Vec<(String, Curve)> {
     found
 }
 
+/// The busiest model has the higher priority, and each model's namespace is its priority.
 fn pool(gpus: u32) -> Budget {
-    Budget { gpus, guarantees: Vec::new() }
+    let entry =
+        |priority: i32| MemberEntry { namespace: priority.to_string(), priority, ..MemberEntry::default() };
+    Budget { gpus, entries: vec![entry(0), entry(1)] }
 }
 
 /// Bisects between one GPU a model and what they hold with no limit.
@@ -117,9 +120,9 @@ impl Day {
             };
             let (load, design) =
                 (ModelTraffic::of_curve(traffic, start), Design::pursuing(setup.goal.objective(), min, max));
-            let base_claim =
-                Claim { priority: models.is_empty().into(), gpus_per_replica: 1, min, ..Claim::default() };
-            models.push(Model { name, design, initial: load.opening(&setup)?, setup, load, base_claim });
+            let namespace = i32::from(models.is_empty()).to_string().into();
+            let id = MemberId { namespace, name: name.into(), ..MemberId::default() };
+            models.push(Model { id, design, initial: load.opening(&setup)?, setup, load });
             fixed.push(fleet);
             if models.len() == MODELS {
                 break;
@@ -164,7 +167,7 @@ impl Day {
         ];
         let outcomes = [&self.unlimited, &self.enough.1, &self.short.1];
         let row = |(place, model): (usize, &Model)| {
-            let mut cells = vec![model.name.clone(), model.base_claim.priority.to_string()];
+            let mut cells = vec![model.id.name.to_string(), model.id.namespace.to_string()];
             cells.extend([self.fixed[place], self.unlimited.models[place].peak_gpus].map(|n| n.to_string()));
             cells.extend(outcomes.map(|outcome| percent(outcome.models[place].attained)));
             cells

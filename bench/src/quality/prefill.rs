@@ -5,7 +5,8 @@ mod traffic;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use inferscale::harness::pools::{Coupled, Scalers, replay};
+use inferscale::harness::Autoscaler;
+use inferscale::harness::pools::{Scalers, replay};
 use inferscale::harness::{
     Curve, DEFAULT_BOUNDS, Design, Event, Goal, Observer, Phase, Score, Setup, Traffic, aligned, percent,
     seconds,
@@ -75,7 +76,7 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
         let (traffic, initial) = (&day.generate(seed)?, day.opening(&setup.engine));
         let designs = [Phase::Prefill, Phase::Decode]
             .map(|pool| Design::pursuing(GOAL.objective().of(pool), DEFAULT_BOUNDS.0, DEFAULT_BOUNDS.1));
-        let mut both = Coupled::new(designs.each_ref(), initial);
+        let mut both = Autoscaler::of_pools(designs.each_ref(), initial);
         let own = PoolsScore::of(traffic, setup, &mut both, "the defaults".to_owned())?;
         let rivals = Hindsight { traffic, setup, initial, progress: &|| progress.tick() }.rivals()?;
         let (table, met) = verdict(&own, &rivals);

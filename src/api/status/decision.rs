@@ -10,6 +10,8 @@ use super::SloStatus;
 use crate::core::{self, Change, PodCounts, Policy, Proposal, Reason, SignalLoad, Way, ceil};
 use crate::text::{count, duration, number};
 
+pub(super) const BY_BUDGET: &str = "the GPU budget";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Decision {
@@ -166,6 +168,9 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
             (Rule::UnconfirmedSample, format!("a sample of {} that has yet to be borne out", signal(place)))
         }
         Reason::WakingUp => (Rule::WakingUp, "the wake-up, until its first pod has started".into()),
+        Reason::Preempted => {
+            (Rule::WakingUp, "the load that it had when its budget took its last replica".into())
+        }
         Reason::Cooldown(Way::Up) => (Rule::ScaleUpCooldown, "the scale-up cooldown".into()),
         Reason::Cooldown(Way::Down) => (Rule::ScaleDownCooldown, "the scale-down cooldown".into()),
         Reason::CooldownAfterStart => (Rule::JustStarted, "the cooldown after a start".into()),
@@ -196,7 +201,7 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
         }
         Reason::Idle => (Rule::Idle, "the lack of any request".into()),
         Reason::InUse => (Rule::InUse, "the requests that it serves".into()),
-        Reason::Budget => (Rule::Budget, "the GPU budget".into()),
+        Reason::Budget => (Rule::Budget, BY_BUDGET.into()),
         Reason::Held(hold) => (Rule::Paused, hold.to_string()),
         Reason::FirstSamples => (Rule::JustStarted, "the first samples, while no queue is long".into()),
     }

@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ScalingEvent;
+use crate::api::PREFILL_POOL;
+use crate::core::MAIN_POOL;
 use crate::text::clip;
 
 const ENTRIES: usize = 40;
@@ -30,7 +32,17 @@ pub struct Change {
     pub reason: Arc<str>,
     /// Whether it was the prefill pool that changed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub prefill: bool,
+    prefill: bool,
+}
+
+impl Change {
+    pub fn in_pool(self, name: &str) -> Self {
+        Self { prefill: name == PREFILL_POOL, ..self }
+    }
+
+    pub fn pool(&self) -> &'static str {
+        if self.prefill { PREFILL_POOL } else { MAIN_POOL }
+    }
 }
 
 impl From<&ScalingEvent> for Change {
@@ -51,7 +63,7 @@ pub fn record(history: &mut Vec<Change>, mut change: Change) {
     let now = change.time.0;
     let (age, rises) = (|old: &Change| now.duration_since(old.time.0), |one: &Change| one.to > one.from);
     if let Some(first) = history.pop_if(|last| {
-        (last.to, last.prefill) == (change.from, change.prefill)
+        (last.to, last.pool()) == (change.from, change.pool())
             && rises(last) == rises(&change)
             && age(last) < RUN
     }) {

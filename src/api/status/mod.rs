@@ -2,6 +2,7 @@
 
 mod decision;
 pub mod history;
+pub mod hold;
 mod plan;
 mod stored;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::decision::{Advice, Decision, PodReplies, Rule, Step};
 pub use self::plan::SloStatus;
+use super::PREFILL_POOL;
 use super::budget::Share;
 use crate::core::Bounds;
 
@@ -58,7 +60,7 @@ pub struct Status {
     pub budget: Option<Membership>,
     /// The prefill pool, where the spec has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub prefill: Option<PrefillStatus>,
+    pub prefill: Option<PoolStatus>,
     /// Up to 40 changes of the replicas in the last week, oldest first. The smallest go first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<history::Change>,
@@ -123,7 +125,7 @@ pub struct Membership {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct PrefillStatus {
+pub struct PoolStatus {
     /// The replicas that it has been told to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub actual_scale: Option<i32>,
@@ -146,6 +148,15 @@ impl Status {
     pub fn known_changes(&self) -> Vec<history::Change> {
         let last = self.scaling_history.iter().filter(|event| event.success).map(Into::into);
         if self.changes.is_empty() { last.collect() } else { self.changes.clone() }
+    }
+
+    /// The pools beside the main one, by name.
+    pub fn other_pools(&self) -> impl Iterator<Item = (&'static str, &PoolStatus)> {
+        self.prefill.iter().map(|pool| (PREFILL_POOL, pool))
+    }
+
+    pub fn set_other_pools<'a>(&mut self, mut pools: impl Iterator<Item = (&'a str, PoolStatus)>) {
+        self.prefill = pools.find(|(name, _)| *name == PREFILL_POOL).map(|(_, pool)| pool);
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

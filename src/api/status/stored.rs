@@ -3,9 +3,13 @@
 //! Release 0.1.0 wrote none, and its CRD and AIBrix's prune the field. So a status without one is read
 //! for the same facts, wherever its other fields show them.
 
+use serde::Deserialize;
+use serde_json::{Value, json};
+
 use super::Status;
-use crate::api::{Config, TargetRef};
-use crate::core::{Checkpoint, Zero};
+use super::decision::BY_BUDGET;
+use crate::api::{Config, PREFILL_POOL, PoolConfig, TargetRef};
+use crate::core::{Checkpoint, Holding, MAIN_POOL, ModelState, Zero};
 
 impl TargetRef {
     /// How `AbleToScale` begins while it is True.
@@ -15,19 +19,51 @@ impl TargetRef {
 }
 
 impl Status {
+    /// The main pool's checkpoint is the stored object, and another pool's is under its name in that.
     /// Most autoscalers have nothing to remember, and store nothing.
-    pub fn store(&mut self, checkpoint: &Checkpoint) {
-        let blank = Checkpoint { target: checkpoint.target.clone(), ..Checkpoint::default() };
-        self.checkpoint = (*checkpoint != blank).then(|| checkpoint.to_json());
+    pub fn store(&mut self, model: &ModelState) {
+        let (mut stored, mut is_blank) = (json!({"version": Checkpoint::VERSION}), true);
+        for (pool, checkpoint) in model.checkpoints() {
+            let Value::Object(fields) = json!(checkpoint) else { continue };
+            is_blank &= fields.keys().all(|key| key == "target");
+            let place = if pool == MAIN_POOL { &mut stored } else { &mut stored[pool] };
+            fields.into_iter().for_each(|(key, value)| place[key] = value);
+        }
+        self.checkpoint = (!is_blank).then_some(stored);
     }
 
     /// `config` is the resource's as it is now, if that is valid.
-    pub fn restore(&self, config: Option<&Config>) -> Checkpoint {
-        let stored = self.checkpoint.as_ref().and_then(Checkpoint::from_json);
-        stored.unwrap_or_else(|| self.inferred(config))
+    pub fn restore(&self, config: Option<&Config>) -> ModelState {
+        let stored = self.checkpoint.as_ref().filter(|stored| stored["version"] == Checkpoint::VERSION);
+        let main = stored.and_then(|stored| Checkpoint::deserialize(stored).ok());
+        let mut main = main.unwrap_or_else(|| self.inferred(config.map(Config::main)));
+        if main.gpus.granted.is_none() {
+            main.gpus = self.inferred_gpus();
+        }
+        let other = |pool| Some((pool, Checkpoint::deserialize(stored?.get(pool)?).ok()?));
+        ModelState::resume([(MAIN_POOL, main)].into_iter().chain(other(PREFILL_POOL)))
     }
 
-    fn inferred(&self, config: Option<&Config>) -> Checkpoint {
+    /// Whether the two checkpoints agree in all but what is learnt, which drifts.
+    pub fn has_the_facts_of(&self, other: &Self) -> bool {
+        fn facts(status: &Status) -> impl Iterator<Item = Option<&Value>> {
+            let main = status.checkpoint.as_ref();
+            let pools = [main, main.and_then(|main| main.get(PREFILL_POOL))];
+            pools.into_iter().flat_map(|pool| ["zero", "percent", "gpus"].map(|fact| pool?.get(fact)))
+        }
+        facts(self).eq(facts(other))
+    }
+
+    fn inferred_gpus(&self) -> Holding {
+        let gpus = |gpus: i64| u32::try_from(gpus).unwrap_or(0);
+        let of_pods = self.gpus.map_or(0, |gpus| gpus.held.max(gpus.ordered));
+        match self.budget.as_ref().map(|budget| &budget.share) {
+            Some(share) => Holding { granted: Some(gpus(share.granted)), held: gpus(share.held) },
+            None => Holding { granted: None, held: of_pods },
+        }
+    }
+
+    fn inferred(&self, config: Option<&PoolConfig>) -> Checkpoint {
         let found = self.condition("AbleToScale").filter(|able| able.reason == "TargetFound");
         if found
             .zip(config)
@@ -40,6 +76,7 @@ impl Status {
         let went = last_change.is_some_and(|event| event.new_scale == 0)
             && self.actual_scale.is_none_or(|replicas| replicas == 0)
             && self.condition("ScalingActive").is_none_or(|active| active.reason != "ScalingDisabled");
+        let preempted = went && last_change.is_some_and(|event| event.reason.ends_with(BY_BUDGET));
 
         // A target that was written as a percentage was recorded undivided only for servers that report so.
         let advice = self.decision.iter().flat_map(|decision| &decision.sources);
@@ -50,11 +87,10 @@ impl Status {
             });
         let plan = self.decision.as_ref().and_then(|decision| decision.plan.as_ref());
         Checkpoint {
-            target: None,
-            prefill: None,
-            zero: (about_to || went).then(Zero::default),
+            zero: (about_to || went).then_some(Zero { preempted, seen: None }),
             percent: percent.map(|(advice, _)| advice.metric.clone()).collect(),
-            learnt: plan.map(|plan| serde_json::json!(plan.learnt)).unwrap_or_default(),
+            learnt: plan.map(|plan| json!(plan.learnt)).unwrap_or_default(),
+            ..Checkpoint::default()
         }
     }
 }

@@ -7,8 +7,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
-use super::status::Account;
-use crate::api::budget::Share;
+use crate::api::budget::{BudgetStatus, Share};
 use crate::controller::lock;
 
 type Definition = (&'static str, &'static str, fn(&Share) -> Option<f64>);
@@ -24,22 +23,28 @@ const PER_MEMBER: [Definition; 4] = [
     }),
 ];
 
-#[derive(Clone, Debug, Default)]
-pub struct Budgets(pub Arc<Mutex<Vec<Account>>>);
+#[derive(Debug)]
+pub struct BudgetFigures {
+    pub name: String,
+    pub gpus: u32,
+    pub status: BudgetStatus,
+}
 
-impl Collector for Budgets {
+#[derive(Clone, Debug, Default)]
+pub struct BudgetSeries(pub Arc<Mutex<Vec<BudgetFigures>>>);
+
+impl Collector for BudgetSeries {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let accounts = lock(&self.0);
+        let figures = lock(&self.0);
         let mut sizes =
             encoder.encode_descriptor("budget_gpus", "The size of a budget.", None, MetricType::Gauge)?;
-        for (budget, gpus, _) in accounts.iter() {
+        for BudgetFigures { name: budget, gpus, .. } in figures.iter() {
             sizes.encode_family(&[("budget", budget.as_str())])?.encode_gauge(gpus)?;
         }
         for (metric, help, value) in PER_MEMBER {
             let mut family = encoder.encode_descriptor(metric, help, None, MetricType::Gauge)?;
-            for (budget, member) in accounts
-                .iter()
-                .flat_map(|(budget, _, status)| status.members.iter().map(move |member| (budget, member)))
+            for (budget, member) in
+                figures.iter().flat_map(|one| one.status.members.iter().map(|member| (&one.name, member)))
             {
                 let labels = [("budget", budget), ("namespace", &member.namespace), ("name", &member.name)]
                     .map(|(key, value)| (key, value.as_str()));

@@ -10,4 +10,4 @@ mod screen;
 mod step;
 
 pub use evidence::{Evidence, PodCounts, SignalLoad};
-pub use step::{State, step};
+pub(super) use step::{State, step};

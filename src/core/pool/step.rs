@@ -1,12 +1,17 @@
-//! One autoscaler's memory, and the order in which its rules apply.
+//! One pool's memory, and the order in which its rules apply.
 
 use std::time::Duration;
+
+use serde_json::Value;
 
 use super::brakes::{Changes, Cooldowns, apply_bounds};
 use super::evidence::PodHistory;
 use crate::core::decision::Trail;
 use crate::core::strategy::{Round, Strategy};
-use crate::core::{Basis, Checkpoint, Hold, Policy, Proposal, Reason, SignalLoad, Snapshot, Zero};
+use crate::core::{
+    Basis, Bounds, Checkpoint, Hold, Partner, Policy, Proposal, Reason, Select, SignalLoad, Snapshot, Way,
+    Zero,
+};
 
 /// After a longer gap between rounds the cooldown has holes, so it starts again.
 const LONGEST_GAP: Duration = Duration::from_secs(30);
@@ -42,35 +47,45 @@ impl State {
         Self { lasting: checkpoint, ..Self::default() }
     }
 
-    pub fn checkpoint(&self) -> Checkpoint {
-        let Some(run) = &self.run else { return self.lasting.clone() };
-        let signals = run.policy.signals.iter().zip(run.history.percent());
+    /// Its checkpoint, but for what the strategy has learnt and what only the model knows.
+    pub fn facts(&self) -> Checkpoint {
+        let percent = |run: &Run| {
+            let signals = run.policy.signals.iter().zip(run.history.percent());
+            signals.filter(|(_, percent)| *percent).map(|(signal, _)| signal.name.clone()).collect()
+        };
         Checkpoint {
-            percent: signals.filter(|(_, percent)| *percent).map(|(signal, _)| signal.name.clone()).collect(),
-            learnt: run.strategy.learnt(),
-            ..self.lasting.clone()
+            target: self.lasting.target.clone(),
+            zero: self.lasting.zero,
+            percent: self.run.as_deref().map_or_else(|| self.lasting.percent.clone(), percent),
+            ..Checkpoint::default()
         }
+    }
+
+    pub fn learnt(&self) -> Value {
+        self.run.as_ref().map_or_else(|| self.lasting.learnt.clone(), |run| run.strategy.learnt())
     }
 
     /// Cuts the last round's proposal down to what a budget allows, over every other rule.
     pub fn limit(&mut self, proposal: &mut Proposal, replicas: u32) {
-        let replicas = replicas.min(proposal.desired);
+        if replicas >= proposal.desired {
+            return;
+        }
         Trail { replicas: proposal.desired, steps: &mut proposal.steps }.apply(replicas, Reason::Budget);
         proposal.desired = replicas;
         self.run.iter_mut().for_each(|run| run.last.2 = replicas);
         if replicas == 0 && proposal.current > 0 {
-            self.lasting.zero = Some(Zero::default());
+            self.lasting.zero = Some(Zero { preempted: true, ..Zero::default() });
         }
     }
 
     fn end_run(&mut self) {
-        self.lasting = self.checkpoint();
+        self.lasting = Checkpoint { learnt: self.learnt(), ..self.facts() };
         self.run = None;
     }
 }
 
-/// One round. If it proposes zero, the state's checkpoint must be stored before that is carried out.
-pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal {
+/// One round of one pool.
+pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Partner) -> Proposal {
     let workload = &snapshot.workload;
     if state.lasting.target.as_deref().is_some_and(|target| *target != *workload.id) {
         *state = State::default();
@@ -89,7 +104,16 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
     if workload.replicas == 0 && policy.limits.min > 0 && state.lasting.zero.is_none() && !pinned_up {
         state.end_run();
         let loads = PodHistory::new(&policy.signals, &[], &snapshot.pods).weigh(&policy.signals, snapshot);
-        return Proposal { current: 0, desired: 0, bounds, loads, basis: None, steps: Vec::new() };
+        return Proposal {
+            current: 0,
+            desired: 0,
+            demand: 0,
+            need: 0,
+            bounds,
+            loads,
+            basis: None,
+            steps: Vec::new(),
+        };
     }
 
     let run = state.run.get_or_insert_with(|| Run::new(&state.lasting, policy, snapshot));
@@ -99,7 +123,7 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
         loads.iter_mut().for_each(|load| load.imagine(workload.replicas, current));
     }
     state.awake |= run.history.has_served() || workload.hides_pods || workload.imagined.is_some();
-    let basis = run.strategy.size(&Round { policy, snapshot, replicas: current, loads: &loads });
+    let basis = run.strategy.size(&Round { policy, snapshot, partner, replicas: current, loads: &loads });
 
     let mut steps = Vec::new();
     let mut trail = Trail { replicas: basis.answers().flatten().max().unwrap_or(current), steps: &mut steps };
@@ -114,12 +138,25 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
         trail.at_least(1, Reason::WakingUp);
         recommended = recommended.max(1);
     }
+    let is_blind = basis.answers().all(|answer| answer.is_none());
+    if is_blind && state.lasting.zero.is_some_and(|zero| zero.preempted) {
+        // With no pod left to read, its last sign of life is that it was in use.
+        trail.at_least(1, Reason::Preempted);
+        recommended = recommended.max(1);
+    }
     hold_what_is_in_doubt(&loads, current, &mut trail);
-    if snapshot.partner.is_behind {
+    if partner.is_behind {
         trail.at_least(current, Reason::OtherPoolBehind);
     }
     let serving = loads.iter().map(|load| load.serving).max().unwrap_or(current);
     run.cooldowns.apply(&policy.settings, snapshot.now, current, serving, recommended, &mut trail);
+    let demand =
+        bounded(policy, &bounds, current, without_rate_limits(policy, &basis, current, &trail).max(fallback));
+    let waking = u32::from(current == 0);
+    let need = match bounds.hold {
+        Some(Hold::Paused) => 0,
+        _ => bounded(policy, &bounds, current, basis.wanted().max(fallback).max(waking)).min(demand),
+    };
     run.changes.apply(&policy.settings, snapshot.now, current, &mut trail);
     trail.at_least(fallback, Reason::Fallback);
     apply_bounds(&bounds, policy.limits.may_reach_zero, current, &mut trail);
@@ -130,7 +167,23 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot) -> Proposal
     if desired == 0 && current > 0 && workload.imagined.is_none() {
         state.lasting.zero = Some(Zero::default());
     }
-    Proposal { current, desired, bounds, loads, basis: Some(basis), steps }
+    Proposal { current, desired, demand, need, bounds, loads, basis: Some(basis), steps }
+}
+
+/// Where the `trail` would go with no rate limit. Cooldowns still count, and so does a direction that
+/// is disabled, since no wait would get the pool past that.
+fn without_rate_limits(policy: &Policy, basis: &Basis, current: u32, trail: &Trail) -> u32 {
+    let is_cooling = trail.steps.iter().any(|step| step.reason == Reason::Cooldown(Way::Up));
+    let unlimited = basis.wanted_past_rate_limit().filter(|_| trail.replicas > 0 && !is_cooling);
+    let wanted = trail.replicas.max(unlimited.unwrap_or(0));
+    let direction = if wanted > current { &policy.settings.up } else { &policy.settings.down };
+    if direction.select == Select::Disabled { current } else { wanted }
+}
+
+fn bounded(policy: &Policy, bounds: &Bounds, current: u32, replicas: u32) -> u32 {
+    let mut unrecorded = Trail { replicas, steps: &mut Vec::new() };
+    apply_bounds(bounds, policy.limits.may_reach_zero, current, &mut unrecorded);
+    unrecorded.replicas
 }
 
 /// Leaves the largest answer of the signals that may wake the workload.

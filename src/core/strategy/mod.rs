@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Basis, Objective, Phase, Policy, Settings, SignalLoad, Snapshot, TargetSizing};
+use super::{Basis, Objective, Partner, Phase, Policy, Settings, SignalLoad, Snapshot, TargetSizing};
 
 pub trait Strategy: Send + Sync {
     /// Turns this round's loads into a size. Cooldowns, rate policies and bounds come after it.
@@ -25,6 +25,7 @@ pub trait Strategy: Send + Sync {
 pub struct Round<'a> {
     pub policy: &'a Policy,
     pub snapshot: &'a Snapshot,
+    pub partner: Partner,
     /// Those that are ordered, whether or not they have started.
     pub replicas: u32,
     /// One for each of the policy's signals.

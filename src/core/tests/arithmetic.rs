@@ -135,7 +135,7 @@ fn kpa_limits_never_cancel_ordered_pods_or_keep_surge_pods() {
     for _ in 0..200 {
         let mut snapshot = rig.snapshot();
         snapshot.workload.replicas = 4;
-        assert_eq!(step(&mut rig.state, &rig.policy, &snapshot).desired, 4);
+        assert_eq!(rig.state.plan(&rig.policy, &snapshot).desired, 4);
         rig.world.advance(2.0);
     }
 }
@@ -214,7 +214,7 @@ fn a_shadow_counts_its_limits_from_the_fleet_that_it_imagines() {
     for _ in 0..30 {
         let mut snapshot = rig.snapshot();
         snapshot.workload.imagined = imagined.last().copied();
-        imagined.push(step(&mut rig.state, &rig.policy, &snapshot).desired);
+        imagined.push(rig.state.plan(&rig.policy, &snapshot).desired);
         rig.world.advance(2.0);
     }
     assert_eq!(sizes(imagined), [2, 6, 12, 18]);

@@ -1,30 +1,32 @@
-//! What `allocate` promises, on seeded inputs, and what a ledger adds to it.
+//! What `allocate` promises, on seeded inputs. Each claim has an entry of its own.
 
 use fastrand::Rng;
 
+use super::sharing::entry;
 use super::*;
 
 fn seeded(check: impl Fn(&[Claim], &Budget, &mut Rng)) {
     for seed in 0..2000 {
         let mut random = Rng::with_seed(seed);
-        let claim = |id: usize| {
+        let claim = |entry| {
             let (gpus_per_replica, current) = ([0, 1, 1, 2, 4, 8][random.usize(..6)], random.u32(..6));
+            let demand = random.u32(..12);
             Claim {
-                id: id as u64,
-                priority: random.i32(-1..2),
-                guarantee: Some(id),
+                entry,
                 gpus_per_replica,
-                min: random.u32(..3),
-                wanted: random.u32(..12),
+                min: random.u32(..3).min(demand),
+                demand,
+                next: if random.bool() { demand } else { random.u32(2..12) },
                 current,
                 gpus_held: (current + random.u32(..2)) * gpus_per_replica,
-                is_firm: random.u8(..4) == 0,
-                promised: random.u32(..2) * random.u32(..8),
+                kept: random.u32(..2) * random.u32(..8),
+                control: Control::Active,
             }
         };
         let claims: Vec<_> = (0..1 + seed as usize % 7).map(claim).collect();
-        let guarantees = claims.iter().map(|_| random.u32(..3) * random.u32(..8)).collect();
-        check(&claims, &Budget { gpus: random.u32(..80), guarantees }, &mut random);
+        let entries =
+            claims.iter().map(|_| entry("", random.i32(-1..2), random.u32(..3) * random.u32(..8))).collect();
+        check(&claims, &Budget { gpus: random.u32(..80), entries }, &mut random);
     }
 }
 
@@ -32,37 +34,43 @@ fn total(claims: &[Claim], replicas: impl Fn(usize) -> u32) -> u64 {
     claims.iter().enumerate().map(|(place, claim)| claim.gpus(replicas(place))).sum()
 }
 
-/// The replicas that a claim's minimum and guarantee cover.
-fn due(claim: &Claim, budget: &Budget) -> u32 {
-    let guaranteed =
-        budget.guarantees[claim.id as usize].checked_div(claim.gpus_per_replica).unwrap_or(u32::MAX);
-    guaranteed.max(claim.min).min(claim.wanted)
+/// The replicas that a claim's guarantee covers.
+fn guaranteed(claim: &Claim, budget: &Budget) -> u32 {
+    let gpus = budget.entries[claim.entry].guaranteed;
+    gpus.checked_div(claim.gpus_per_replica).unwrap_or(u32::MAX).min(claim.demand)
+}
+
+fn guarantees_fit(budget: &Budget) -> bool {
+    budget.entries.iter().map(|entry| entry.guaranteed).sum::<u32>() <= budget.gpus
 }
 
 #[test]
-fn nothing_beyond_the_minimums_is_granted_or_ordered_over_the_budget() {
+fn nothing_beyond_guarantees_and_minimums_is_granted_or_ordered_over_the_budget() {
     seeded(|claims, budget, _| {
-        let orders = allocate(claims, budget);
-        let most = total(claims, |at| claims[at].least()).max(budget.gpus.into());
-        assert!(total(claims, |at| orders[at].granted) <= most, "{claims:?} {budget:?}");
-        let each = || claims.iter().zip(&orders);
-        assert!(each().all(|(claim, order)| (claim.least()..=order.granted).contains(&order.replicas)
-            && order.granted <= claim.wanted));
-        if each()
-            .any(|(claim, order)| claim.gpus(order.replicas) > claim.gpus(claim.current.max(claim.least())))
+        let grants = allocate(claims, budget);
+        let minimums = total(claims, |at| claims[at].min);
+        let owed = total(claims, |at| guaranteed(&claims[at], budget).max(claims[at].min));
+        let most = owed.min(minimums + u64::from(budget.gpus)).max(budget.gpus.into());
+        assert!(total(claims, |at| grants[at].granted) <= most, "{claims:?} {budget:?}");
+        let each = || claims.iter().zip(&grants);
+        assert!(each().all(|(claim, grant)| {
+            (claim.min.min(claim.current)..=grant.granted.min(claim.next)).contains(&grant.replicas)
+                && grant.granted <= claim.asked()
+        }));
+        if each().any(|(claim, grant)| claim.gpus(grant.replicas) > claim.gpus(claim.current.max(claim.min)))
         {
             let held: u64 = claims.iter().map(|claim| u64::from(claim.gpus_held)).sum();
-            let added = total(claims, |at| orders[at].replicas.saturating_sub(claims[at].current));
-            assert!(held + added <= budget.gpus.into(), "{claims:?} {budget:?}");
+            let added = total(claims, |at| grants[at].replicas.saturating_sub(claims[at].current));
+            assert!(held + added <= most, "{claims:?} {budget:?}");
         }
     });
 }
 
 #[test]
-fn guarantees_that_fit_are_kept() {
+fn guarantees_that_fit_are_kept_whatever_the_minimums() {
     seeded(|claims, budget, _| {
-        if total(claims, |at| due(&claims[at], budget)) <= budget.gpus.into() {
-            let kept = |(claim, order): (&Claim, Order)| order.granted >= due(claim, budget);
+        if guarantees_fit(budget) {
+            let kept = |(claim, grant): (&Claim, Grant)| grant.granted >= guaranteed(claim, budget);
             assert!(claims.iter().zip(allocate(claims, budget)).all(kept), "{claims:?} {budget:?}");
         }
     });
@@ -71,25 +79,11 @@ fn guarantees_that_fit_are_kept() {
 #[test]
 fn nothing_is_idle_while_a_member_wants_it_and_a_replica_fits() {
     seeded(|claims, budget, _| {
-        let orders = allocate(claims, budget);
-        let idle = u64::from(budget.gpus).saturating_sub(total(claims, |at| orders[at].granted));
+        let grants = allocate(claims, budget);
+        let idle = u64::from(budget.gpus).saturating_sub(total(claims, |at| grants[at].granted));
         let content =
-            |(claim, order): (&Claim, &Order)| order.granted == claim.wanted || claim.gpus(1) > idle;
-        assert!(claims.iter().zip(&orders).all(content), "{claims:?} {budget:?}");
-    });
-}
-
-#[test]
-fn the_order_of_the_input_changes_nothing() {
-    seeded(|claims, budget, random| {
-        let (orders, mut shuffled) = (allocate(claims, budget), claims.to_vec());
-        random.shuffle(&mut shuffled);
-        assert!(
-            shuffled
-                .iter()
-                .zip(allocate(&shuffled, budget))
-                .all(|(claim, order)| order == orders[claim.id as usize])
-        );
+            |(claim, grant): (&Claim, &Grant)| grant.granted == claim.asked() || claim.gpus(1) > idle;
+        assert!(claims.iter().zip(&grants).all(content), "{claims:?} {budget:?}");
     });
 }
 
@@ -97,65 +91,71 @@ fn the_order_of_the_input_changes_nothing() {
 fn asking_for_more_takes_nothing_from_a_higher_priority_or_a_guarantee() {
     seeded(|claims, budget, random| {
         let (mut claims, greedy) = (claims.to_vec(), random.usize(..claims.len()));
-        // Up to its own due, it only takes back what it had lent.
-        claims[greedy].wanted = due(&Claim { wanted: 1000, ..claims[greedy] }, budget);
+        let priority = |claim: &Claim| budget.entries[claim.entry].priority;
+        // Up to its guarantee and its first replica, it only takes what is its own.
+        claims[greedy].demand =
+            guaranteed(&Claim { demand: 1000, ..claims[greedy] }, budget).max(claims[greedy].min).max(1);
         let before = allocate(&claims, budget);
-        claims[greedy].wanted = u32::MAX;
+        claims[greedy].demand = 100_000;
         for ((claim, before), after) in claims.iter().zip(before).zip(allocate(&claims, budget)) {
-            let kept = if claim.priority > claims[greedy].priority {
-                before.granted
-            } else {
-                before.granted.min(due(claim, budget))
-            };
-            let fits = total(&claims, |at| due(&claims[at], budget)) <= budget.gpus.into();
-            assert!(after.granted >= kept || !fits, "{claims:?} {budget:?}");
+            let is_higher = priority(claim) > priority(&claims[greedy]);
+            let kept = before.granted.min(if is_higher { claim.demand } else { guaranteed(claim, budget) });
+            assert!(after.granted >= kept || !guarantees_fit(budget), "{claims:?} {budget:?}");
         }
     });
 }
 
-fn of(id: u64, wanted: u32, current: u32) -> Claim {
-    Claim { id, gpus_per_replica: 1, min: 1, wanted, current, gpus_held: current, ..Claim::default() }
+fn of(entry: usize, demand: u32, current: u32) -> Claim {
+    let gpus_held = current;
+    Claim { entry, gpus_per_replica: 1, min: 1, demand, next: demand, current, gpus_held, ..Claim::default() }
+}
+
+fn granted(claims: &[Claim], gpus: u32, entries: &[MemberEntry]) -> Vec<u32> {
+    allocate(claims, &Budget { gpus, entries: entries.to_vec() }).iter().map(|grant| grant.granted).collect()
 }
 
 #[test]
-fn equals_share_by_what_they_ask_and_a_holder_wins_a_near_tie() {
-    let firm = |claim| Claim { is_firm: true, ..claim };
+fn equals_share_by_their_demand_and_a_holder_wins_a_near_tie() {
+    let keeping = |claim: Claim| Claim { kept: claim.current, ..claim };
     for (gpus, claims, expected) in [
-        (12, [of(0, 20, 1), of(1, 10, 1)], [8, 4]),
-        (8, [of(0, 8, 7), of(1, 8, 1)], [4, 4]),
-        (9, [of(0, 9, 4), of(1, 8, 5)], [4, 5]),
-        (8, [firm(of(0, 7, 7)), of(1, 50, 1)], [7, 1]),
-        (8, [firm(of(0, 7, 7)), Claim { priority: 1, ..of(1, 50, 1) }], [1, 7]),
-        (1, [of(0, 7, 1), of(1, 7, 0)], [1, 1]),
+        (12, [of(0, 20, 1), of(0, 10, 1)], [8, 4]),
+        (8, [of(0, 8, 7), of(0, 8, 1)], [4, 4]),
+        (200, [of(0, 300, 199), of(0, 300, 1)], [100, 100]),
+        (9, [of(0, 9, 4), of(0, 8, 5)], [4, 5]),
+        (8, [keeping(of(0, 7, 7)), of(0, 50, 1)], [7, 1]),
+        (8, [keeping(of(0, 7, 7)), of(1, 50, 1)], [1, 7]),
+        (1, [of(0, 7, 1), of(0, 7, 0)], [1, 1]),
+        // A slow scale-down keeps only what nobody needs.
+        (16, [Claim { next: 15, ..of(1, 2, 15) }, of(0, 10, 1)], [6, 10]),
     ] {
-        let orders = allocate(&claims, &Budget { gpus, guarantees: Vec::new() });
-        assert_eq!([orders[0].granted, orders[1].granted], expected, "{claims:?}");
+        assert_eq!(granted(&claims, gpus, &[entry("", 0, 0), entry("", 1, 0)]), expected, "{claims:?}");
     }
+}
+
+#[test]
+fn the_order_of_service_is_guarantees_then_minimums_then_priority() {
+    let claims = [of(0, 8, 1), Claim { min: 2, ..of(1, 20, 1) }, of(2, 7, 1)];
+    assert_eq!(granted(&claims, 16, &[entry("", 0, 6), entry("", 0, 0), entry("", 1, 0)]), [6, 3, 7]);
 }
 
 #[test]
 fn a_namespaces_autoscalers_share_its_one_guarantee() {
-    let tenant = |id| Claim { guarantee: Some(0), ..of(id, 9, 1) };
-    let orders = allocate(
-        &[tenant(0), tenant(1), Claim { priority: 1, ..of(2, 9, 1) }],
-        &Budget { gpus: 10, guarantees: vec![4] },
+    assert_eq!(
+        granted(&[of(0, 9, 1), of(0, 9, 1), of(1, 9, 1)], 10, &[entry("", 0, 4), entry("", 1, 0)]),
+        [2, 2, 6]
     );
-    assert_eq!(orders.iter().map(|order| order.granted).collect::<Vec<_>>(), [2, 2, 6]);
 }
 
 #[test]
-fn equals_whose_loads_swing_wildly_trade_at_most_once_in_five_minutes() {
-    let (mut ledger, mut random, mut replicas, mut changes) =
-        (Ledger::default(), Rng::with_seed(1), [4, 4], Vec::new());
-    ledger.set_budget(&Budget { gpus: 8, guarantees: Vec::new() });
-    (0..2).for_each(|id| ledger.post(of(id, 8, 4)));
-    for round in 0..3600 {
-        let member = round as usize % 2;
-        ledger.post(of(member as u64, random.u32(8..24), replicas[member]));
-        let ordered = ledger.order(member as u64, Duration::from_secs(round), true).replicas;
-        changes.extend((member == 0 && ordered != replicas[0]).then_some(ordered > replicas[0]));
-        replicas[member] = ordered;
+fn a_named_entry_comes_before_its_namespaces_and_the_oldest_budget_governs() {
+    let named = MemberEntry { name: Some("chat".into()), ..entry("a", 0, 0) };
+    let budgets = [vec![entry("a", 0, 0), named], vec![entry("b", 0, 0), entry("a", 0, 0)]];
+    let budgets = budgets.map(|entries| Budget { gpus: 0, entries });
+    for (namespace, name, entries) in
+        [("a", "chat", &[1, 1][..]), ("a", "code", &[0, 1]), ("b", "chat", &[0]), ("c", "chat", &[])]
+    {
+        let id = MemberId { namespace: namespace.into(), name: name.into(), ..MemberId::default() };
+        let naming = budgets_naming(&budgets, &id, |budget| Some(budget));
+        assert_eq!(naming.flat_map(|budget| budget.entry_for(&id)).collect::<Vec<_>>(), entries);
     }
-    changes.dedup();
-    assert!((1..=12).contains(&changes.len()), "{changes:?}");
 }

@@ -41,7 +41,7 @@ fn pods_that_are_ready_while_they_load_order_no_more() {
 #[test]
 fn a_strategy_that_has_yet_to_learn_its_costs_doubles_only_the_pods_that_answer() {
     let mut rig = Rig {
-        state: State::default(),
+        state: OnePool::default(),
         while_down: Gap::Unknown,
         ..Rig::new(StrategyKind::for_objectives(), 2, 8.0)
     };
@@ -334,7 +334,7 @@ fn readings_from_a_stale_list_of_pods_shrink_nothing_once_it_is_known() {
         for _ in 0..17 {
             let mut snapshot = rig.snapshot();
             stale(&mut snapshot);
-            step(&mut rig.state, &rig.policy, &snapshot);
+            rig.state.plan(&rig.policy, &snapshot);
             rig.world.advance(2.0);
         }
         assert!((0..300).all(|_| rig.round_with(|snapshot| snapshot.epoch = 1).desired == 8), "{strategy:?}");

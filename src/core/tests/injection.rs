@@ -27,7 +27,7 @@ struct Trial {
     /// The round of the absurd sample.
     absurd: u32,
     /// A controller whose absurd sample is ten times as large, with its own stored checkpoint.
-    twin: Option<(State, Checkpoint)>,
+    twin: Option<(OnePool, Checkpoint)>,
     last_readings: Option<Snapshot>,
     zeroed_by_hand: bool,
     /// Someone set it to zero while the intent to do so stood, so it may be taken for either's.
@@ -108,7 +108,7 @@ impl Trial {
             bad_image: random.u8(..10) == 0,
             stored: experienced(),
             absurd: random.u32(..ROUNDS - 60),
-            twin: random.bool().then(|| (State::resume(experienced()), experienced())),
+            twin: random.bool().then(|| (OnePool::resume(experienced()), experienced())),
             last_readings: None,
             zeroed_by_hand: false,
             either_zero: false,
@@ -164,7 +164,7 @@ impl Trial {
 
     fn restart(&mut self) {
         self.rig.restart(&self.stored);
-        self.twin.iter_mut().for_each(|(state, stored)| *state = State::resume(stored.clone()));
+        self.twin.iter_mut().for_each(|(state, stored)| *state = OnePool::resume(stored.clone()));
         self.last_readings = None;
     }
 
@@ -250,8 +250,8 @@ impl Trial {
                 .for_each(|history| history.push(format!("       signal {signal} reads {value:e} once")));
         }
         let twins = twins.as_ref().unwrap_or(&snapshot);
-        let twin = self.twin.as_mut().map(|(state, _)| step(state, &self.rig.policy, twins));
-        let proposal = step(&mut self.rig.state, &self.rig.policy, &snapshot);
+        let twin = self.twin.as_mut().map(|(state, _)| state.plan(&self.rig.policy, twins));
+        let proposal = self.rig.state.plan(&self.rig.policy, &snapshot);
         if let Some(history) = &mut self.history {
             let said =
                 Decision::of(&proposal, &self.rig.policy).map_or("set to zero".into(), |one| one.to_string());

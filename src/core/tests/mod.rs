@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod budget;
+mod budget_faults;
 mod budget_injection;
 mod controls;
 mod faults;
@@ -10,12 +11,13 @@ mod knative;
 mod objective;
 mod properties;
 mod rig;
+mod sharing;
 mod world;
 mod zero;
 
 use std::time::Duration;
 
-use self::rig::Rig;
+use self::rig::{OnePool, Rig};
 use super::*;
 
 fn kind(name: &str) -> StrategyKind {

@@ -14,7 +14,7 @@ fn watch(
     for _ in 0..=seconds / 2 {
         let mut snapshot = rig.snapshot();
         tamper(&mut snapshot);
-        last = step(&mut rig.state, &rig.policy, &snapshot).slo_sizing().cloned();
+        last = rig.state.plan(&rig.policy, &snapshot).slo_sizing().cloned();
         rig.world.load = load(rig.world.now - began);
         rig.world.advance(2.0);
     }
@@ -113,7 +113,7 @@ fn refused_requests_are_demand_and_misses_and_cached_tokens_are_free() {
 #[test]
 fn missing_data_never_shrinks_the_fleet() {
     for knows_costs in [true, false] {
-        let rig = || if knows_costs { ten_at(0.1) } else { Rig { state: State::default(), ..ten_at(0.1) } };
+        let rig = || if knows_costs { ten_at(0.1) } else { Rig { state: OnePool::default(), ..ten_at(0.1) } };
         let mut outage = rig();
         outage.run(100);
         outage.mute(0..10, 1e6);
@@ -148,6 +148,6 @@ fn an_engine_that_restarts_is_not_a_fall_in_demand() {
 
 #[test]
 fn a_fleet_that_never_had_a_request_shrinks_once_it_has_been_watched() {
-    let mut rig = Rig { state: State::default(), ..ten_at(0.0) };
+    let mut rig = Rig { state: OnePool::default(), ..ten_at(0.0) };
     assert_eq!((rig.after(280), rig.after(600)), (10, 1));
 }

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::rig::{experienced, readings};
-use super::{Checkpoint, Gap, Rig, Sample, State, StrategyKind, sizes};
+use super::{Checkpoint, Gap, OnePool, Rig, Sample, StrategyKind, sizes};
 use crate::api::status::Decision;
 
 fn any_figure() -> impl Strategy<Value = f64> {
@@ -25,7 +25,7 @@ proptest! {
             *learnt.pointer_mut(pointer).unwrap() = json!(figure);
         }
         learnt["peaks"] = json!({"floor": {"share": figures[3], "replicas": figures[4]}, "observedSeconds": figures[5]});
-        rig.state = State::resume(Checkpoint { learnt, ..Checkpoint::default() });
+        rig.state = OnePool::resume(Checkpoint { learnt, ..Checkpoint::default() });
         for round in 0..60 {
             let proposal = rig.round_with(|snapshot| {
                 for signal in 0..snapshot.readings.len() {
@@ -40,7 +40,7 @@ proptest! {
             prop_assert!((min..=min + room).contains(&decision.desired));
             let wanted = decision.leading().map(|(_, working)| working.wanted).or(decision.plan.as_ref().map(|plan| plan.wanted));
             prop_assert_eq!(decision.last_step().map(|step| step.replicas).or(wanted).unwrap_or(decision.current), decision.desired);
-            let stored = json!([decision, rig.state.checkpoint().to_json()]).to_string();
+            let stored = json!([decision, rig.state.checkpoint()]).to_string();
             prop_assert!(!stored.contains("null"), "{stored}");
         }
     }

@@ -1,4 +1,4 @@
-//! What a controller does around [`step`], for a [`World`]: take a snapshot, and carry the answer out.
+//! What a controller does around [`plan`], for a [`World`]: take a snapshot, and carry the answer out.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::world::{self, CAPACITY, OUTPUT, PROMPT, TARGET, World};
-use crate::api::status::Decision;
+use crate::api::status::{Decision, Status};
 use crate::core::*;
 
 pub const INTERVAL: f64 = 2.0;
@@ -16,7 +16,7 @@ pub const QUEUE: usize = 1;
 pub struct Rig {
     pub world: World,
     pub policy: Policy,
-    pub state: State,
+    pub state: OnePool,
     /// The load is read as one fleet total.
     pub total: bool,
     /// What a scrape of a pod that does not serve comes to.
@@ -27,6 +27,33 @@ pub struct Rig {
     pub generation: i64,
     /// Each pod's last scrape: its time, its requests and the late ones.
     pub scraped: BTreeMap<u64, [f64; 3]>,
+}
+
+/// A model with only its main pool, and no budget.
+#[derive(Default)]
+pub struct OnePool(ModelState);
+
+impl OnePool {
+    pub fn resume(checkpoint: Checkpoint) -> Self {
+        Self(ModelState::resume([(MAIN_POOL, checkpoint)]))
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.0.checkpoints().next().unwrap_or_default().1
+    }
+
+    pub fn plan(&mut self, policy: &Policy, snapshot: &Snapshot) -> Proposal {
+        let seen = Observation::Read { policy, snapshot, gpus: PoolGpus::default() };
+        let pools = [PoolInput { name: MAIN_POOL, phase: Phase::Whole, seen }];
+        plan(&mut self.0, &pools, snapshot.now, Under::NoBudget).remove(0).proposal.unwrap()
+    }
+}
+
+/// What a new process makes of a model, from its stored status.
+pub fn restarted(model: &ModelState) -> ModelState {
+    let mut status = Status::default();
+    status.store(model);
+    Status::of(&json!({"status": status})).restore(None)
 }
 
 /// A checkpoint that knows the world's costs, and has watched for long.
@@ -56,7 +83,7 @@ impl Rig {
         Self {
             world: World::new(replicas, load, 30.0),
             policy,
-            state: State::resume(experienced()),
+            state: OnePool::resume(experienced()),
             total: false,
             while_down: Gap::Refusing,
             teaches: false,
@@ -97,7 +124,6 @@ impl Rig {
             },
             pods: world.pods.iter().enumerate().map(pod).collect(),
             readings: self.readings(now),
-            partner: Partner::default(),
         }
     }
 
@@ -147,7 +173,7 @@ impl Rig {
     pub fn round_with(&mut self, tamper: impl FnOnce(&mut Snapshot)) -> Proposal {
         let mut snapshot = self.snapshot();
         tamper(&mut snapshot);
-        let proposal = step(&mut self.state, &self.policy, &snapshot);
+        let proposal = self.state.plan(&self.policy, &snapshot);
         self.scale(proposal.desired);
         self.world.advance(INTERVAL);
         proposal
@@ -170,7 +196,7 @@ impl Rig {
 
     /// A new process, which has only the checkpoint as it is stored.
     pub fn restart(&mut self, stored: &Checkpoint) {
-        self.state = State::resume(Checkpoint::from_json(&stored.to_json()).unwrap());
+        self.state = OnePool(restarted(&OnePool::resume(stored.clone()).0));
         self.scraped.clear();
     }
 

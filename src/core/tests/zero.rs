@@ -62,7 +62,7 @@ fn after_a_wake_for_one_request_it_keeps_one_replica_and_sleeps_again() {
 
 #[test]
 fn its_costs_last_through_zero_and_a_restart() {
-    let mut rig = Rig { state: State::default(), teaches: true, ..sleepy(2, 1.5) };
+    let mut rig = Rig { state: OnePool::default(), teaches: true, ..sleepy(2, 1.5) };
     run(&mut rig, 600, Some(0.0));
     seconds_until_asleep(&mut rig);
     let stored = rig.state.checkpoint();

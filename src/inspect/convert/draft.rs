@@ -9,9 +9,6 @@ use super::field::{Field, Level};
 use crate::api::{PodAutoscaler, parse_quantity, promql};
 use crate::metrics::{Lookup, Query, Table};
 
-const USUAL_KINDS: [&str; 6] =
-    ["Deployment", "StatefulSet", "ReplicaSet", "LeaderWorkerSet", "RayClusterFleet", "StormService"];
-
 pub struct Draft {
     pub metadata: Value,
     pub target: Value,
@@ -79,9 +76,8 @@ pub fn target(reference: &Field, kind: Option<String>) -> Value {
         }
         written => written,
     };
-    let usual =
-        kind.as_ref().and_then(|kind| USUAL_KINDS.into_iter().find(|one| one.eq_ignore_ascii_case(kind)));
-    if let Some(usual) = usual.filter(|usual| kind.as_deref() != Some(usual)) {
+    let usual = kind.as_deref().and_then(crate::api::miscased_kind);
+    if let Some(usual) = usual {
         reference.key("kind").note(format!("is in the wrong letter case, and became {usual}"));
     }
     let (kind, name) = (usual.or(kind.as_deref()), reference.key("name").required().text());

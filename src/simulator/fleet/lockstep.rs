@@ -1,6 +1,6 @@
 //! Runs every model's rounds on one clock, with the controller's ledger between them.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -31,16 +31,16 @@ pub fn replay_until(
 ) -> Result<Option<FleetScore>> {
     let interval = models.first().context("there is no model to replay")?.setup.interval_seconds;
     let seconds = models.iter().map(|model| model.load.ends()).fold(0.0, f64::max);
-    let (mut members, mut ledger, mut peak_gpus) = (initial_members(models, budget), Ledger::default(), 0);
-    ledger.set_budget(budget);
+    let (mut members, mut ledger, mut peak_gpus) =
+        (initial_members(models, budget)?, Ledger::new(Arc::new(budget.clone())), 0);
     for round in 0..=(seconds / interval) as u64 {
         let now = round as f64 * interval;
-        for (id, member) in (0..).zip(&mut members) {
-            ledger.post(member.claim(id, now)?);
+        for member in &mut members {
+            let replicas = member.plan(now, &mut ledger, interval.min(seconds - now))?;
+            member.scale(now, replicas);
         }
-        for (id, member) in (0..).zip(&mut members) {
-            let order = ledger.order(id, Duration::from_secs_f64(now), true);
-            member.obey(order.replicas, now, interval.min(seconds - now));
+        if ledger.is_starting() {
+            ledger.roll_call(models.iter().map(|model| &model.id));
         }
         peak_gpus = peak_gpus.max(members.iter().map(|member| u64::from(member.gpus_held())).sum());
         if members.iter().enumerate().any(|(place, member)| is_lost(place, member.missed())) {
@@ -52,17 +52,19 @@ pub fn replay_until(
 }
 
 /// The first replicas are shared out like any others, so that a replay does not open over the budget.
-fn initial_members<'a>(models: &'a [Model], budget: &Budget) -> Vec<Member<'a>> {
-    let claim = |(id, model): (u64, &Model)| {
+fn initial_members<'a>(models: &'a [Model], budget: &Budget) -> Result<Vec<Member<'a>>> {
+    let claim = |model: &Model| {
+        let initial = Autoscaler::new(&model.design, model.initial).initial();
         let limits = &model.design.limits;
-        Claim {
-            id,
-            min: limits.min.max((!limits.may_reach_zero).into()).min(model.base_claim.min),
-            wanted: Autoscaler::new(&model.design, model.initial).initial(),
-            ..model.base_claim
-        }
+        Ok(Claim {
+            entry: budget.entry_for(&model.id).context("a model is not a member of the budget")?,
+            gpus_per_replica: model.gpus_per_replica(),
+            min: limits.min.max((!limits.may_reach_zero).into()),
+            demand: initial,
+            next: initial,
+            ..Claim::default()
+        })
     };
-    let claims: Vec<_> = (0..).zip(models).map(claim).collect();
-    let orders = allocate(&claims, budget);
-    models.iter().zip(orders).map(|(model, order)| Member::new(model, order.granted)).collect()
+    let grants = allocate(&models.iter().map(claim).collect::<Result<Vec<_>>>()?, budget);
+    Ok(models.iter().zip(grants).map(|(model, grant)| Member::new(model, grant.granted)).collect())
 }

@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use anyhow::Result;
 
 use super::Model;
-use crate::core::Claim;
+use crate::core::{Ledger, PoolGpus, Under};
 use crate::simulator::Goal;
 use crate::simulator::autoscaler::Autoscaler;
 use crate::simulator::cluster::Cluster;
@@ -29,7 +29,6 @@ pub struct Member<'a> {
     requests: Peekable<Requests<'a>>,
     cluster: Cluster<'a>,
     autoscaler: Autoscaler<'a>,
-    wanted: u32,
     /// When each pod that was removed will have answered its last request, and free its GPUs.
     draining: Vec<f64>,
     counts: RequestCounts,
@@ -46,7 +45,6 @@ impl<'a> Member<'a> {
             cluster: Cluster::new(&model.setup, replicas, autoscaler.latencies())
                 .with_proxy(autoscaler.has_proxy()),
             autoscaler,
-            wanted: replicas,
             draining: Vec::new(),
             counts: RequestCounts { goal: model.setup.goal, within: 0, missed: 0 },
             peak_gpus: 0,
@@ -59,34 +57,24 @@ impl<'a> Member<'a> {
     }
 
     pub fn gpus_held(&self) -> u32 {
-        (self.cluster.replicas() + self.draining.len() as u32)
-            .saturating_mul(self.model.base_claim.gpus_per_replica)
+        (self.cluster.replicas() + self.draining.len() as u32).saturating_mul(self.model.gpus_per_replica())
     }
 
-    /// Serves the load up to `now`, and runs a round.
-    pub fn claim(&mut self, id: u64, now: f64) -> Result<Claim> {
+    /// Serves the load up to `now`, and gives the replicas to set for the next `seconds`.
+    pub fn plan(&mut self, now: f64, ledger: &mut Ledger, seconds: f64) -> Result<u32> {
         self.submit_before(now)?;
         self.cluster.advance(now, &mut |event| self.counts.count(event));
         self.draining.retain(|gone| *gone > now);
-        self.wanted = self.autoscaler.decide(now, &self.cluster);
-        let (asked, base_claim) = (self.autoscaler.claim().unwrap_or_default(), self.model.base_claim);
-        Ok(Claim {
-            id,
-            min: asked.min.min(base_claim.min),
-            wanted: self.wanted,
-            current: self.cluster.replicas(),
-            gpus_held: self.gpus_held(),
-            is_firm: asked.is_firm,
-            ..base_claim
-        })
+        let (per_replica, held) = (self.model.gpus_per_replica(), self.gpus_held());
+        let terminating = per_replica.saturating_mul(self.draining.len() as u32);
+        self.autoscaler.pools[0].gpus = PoolGpus { per_replica, held, terminating };
+        let [replicas] =
+            self.autoscaler.round(now, [&self.cluster], Under::Budget { ledger, member: &self.model.id });
+        self.held_back_seconds += if self.autoscaler.is_held_back() { seconds } else { 0.0 };
+        Ok(replicas)
     }
 
-    /// Carries out the budget's order, which stands for `seconds`.
-    pub fn obey(&mut self, replicas: u32, now: f64, seconds: f64) {
-        if replicas < self.wanted {
-            self.autoscaler.limit(replicas);
-            self.held_back_seconds += seconds;
-        }
+    pub fn scale(&mut self, now: f64, replicas: u32) {
         let idlest_first = self.autoscaler.removes_idlest_first();
         if replicas > self.cluster.replicas() {
             self.cluster.scale(now, replicas, idlest_first, &mut |event| self.counts.count(event));
@@ -114,7 +102,7 @@ impl<'a> Member<'a> {
         self.submit_before(f64::INFINITY)?;
         let (pod_seconds, _) = self.cluster.finish(end, &mut |event| self.counts.count(event));
         Ok(ModelScore {
-            gpu_hours: pod_seconds / 3600.0 * f64::from(self.model.base_claim.gpus_per_replica),
+            gpu_hours: pod_seconds / 3600.0 * f64::from(self.model.gpus_per_replica()),
             peak_gpus: self.peak_gpus,
             attained: self.counts.within as f64 / self.model.load.traffic.len() as f64,
             held_back_seconds: self.held_back_seconds,

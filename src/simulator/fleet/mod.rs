@@ -16,10 +16,10 @@ use anyhow::Result;
 pub use self::lockstep::{FleetScore, replay, replay_until};
 pub use self::report::FleetReport;
 pub use self::spec::FleetSpec;
-use super::autoscaler::Design;
 use super::demand::Demand;
+use super::design::Design;
 use super::{Setup, Traffic};
-use crate::core::Claim;
+use crate::core::MemberId;
 
 /// A model starts as if it had been running: with this many times the replicas...
 const OPENING_HEADROOM: f64 = 2.0;
@@ -54,12 +54,16 @@ impl ModelTraffic {
 }
 
 pub struct Model {
-    pub name: String,
+    pub id: MemberId,
     pub design: Design,
     pub setup: Setup,
     pub load: ModelTraffic,
     /// The replicas that are ready at first, as far as its bounds and the budget allow.
     pub initial: u32,
-    /// Its priority, guarantee and GPUs a replica; `min` is the most that its minimum may claim.
-    pub base_claim: Claim,
+}
+
+impl Model {
+    fn gpus_per_replica(&self) -> u32 {
+        self.setup.gpus_per_replica as u32
+    }
 }

@@ -48,8 +48,8 @@ impl FleetReport {
         let outcome = replay(models, budget)?;
         let gpu_hours = outcome.models.iter().map(|score| score.gpu_hours).sum();
         let row = |(model, score): (&Model, &ModelScore)| Row {
-            name: model.name.clone(),
-            priority: model.base_claim.priority,
+            name: format!("{}/{}", clip(&model.id.namespace, 63), clip(&model.id.name, 253)),
+            priority: budget.entry_for(&model.id).map_or(0, |entry| budget.entries[entry].priority),
             requests: model.load.traffic.len(),
             gpu_hours: score.gpu_hours,
             peak_gpus: score.peak_gpus,

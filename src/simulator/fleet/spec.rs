@@ -6,7 +6,7 @@ use super::{Model, ModelTraffic};
 use crate::api::budget::Terms;
 use crate::api::joined;
 use crate::api::manifest::{BudgetManifest, Manifest};
-use crate::core::Claim;
+use crate::core::MemberId;
 use crate::simulator::Setup;
 use crate::simulator::manifest::{Candidate, Reader};
 use crate::text::clip;
@@ -21,8 +21,7 @@ pub struct FleetSpec {
 pub struct MemberSpec {
     /// Named NAMESPACE/NAME.
     pub candidate: Candidate,
-    /// Its place among the budget's members.
-    entry: usize,
+    id: MemberId,
 }
 
 impl FleetSpec {
@@ -40,7 +39,9 @@ impl FleetSpec {
         for manifest in autoscalers {
             let (namespace, own) = (manifest.namespace.as_deref().unwrap_or("default"), &manifest.name);
             let full = format!("{}/{}", clip(namespace, 63), clip(own, 253));
-            let entry = terms.entry_for(namespace, own).with_context(|| {
+            let id =
+                MemberId { namespace: namespace.into(), name: own.as_str().into(), ..MemberId::default() };
+            terms.budget.entry_for(&id).with_context(|| {
                 format!("{full} is not a member of {place}; add it to spec.members, or leave it out")
             })?;
             ensure!(
@@ -53,7 +54,7 @@ impl FleetSpec {
             );
             warnings.extend(manifest.findings.warnings.iter().map(|text| format!("{full}: {text}")));
             let candidate = reader.read(manifest).context(full.clone())?.named(full);
-            members.push(MemberSpec { candidate, entry });
+            members.push(MemberSpec { candidate, id });
         }
         Ok(Self { name, terms, members, warnings })
     }
@@ -96,14 +97,11 @@ impl FleetSpec {
         load: ModelTraffic,
         initial: Option<u32>,
     ) -> Result<Model> {
-        let Candidate { name, design, .. } = member.candidate.clone();
         ensure!(
             setup.gpus_per_replica.fract() == 0.0,
             "a budget counts whole GPUs; give --gpus-per-replica a whole number"
         );
-        let unranked =
-            Claim { gpus_per_replica: setup.gpus_per_replica as u32, min: u32::MAX, ..Claim::default() };
         let initial = initial.map_or_else(|| load.opening(&setup), Ok)?;
-        Ok(Model { name, design, setup, load, initial, base_claim: self.terms.rank(member.entry, unranked) })
+        Ok(Model { id: member.id.clone(), design: member.candidate.design.clone(), setup, load, initial })
     }
 }

@@ -1,19 +1,18 @@
 use super::member::Member;
 use super::*;
-use crate::core::Budget;
+use crate::core::{Budget, Ledger, MemberEntry};
 use crate::simulator::autoscaler::Autoscaler;
 use crate::simulator::engine::Request;
 use crate::simulator::{Lengths, Shape};
 
 fn model(priority: i32, traffic: Traffic) -> Model {
-    let setup = Setup::default();
+    let setup = Setup { gpus_per_replica: 2.0, ..Setup::default() };
     Model {
-        name: String::new(),
+        id: MemberId { namespace: priority.to_string().into(), ..MemberId::default() },
         design: Design::pursuing(setup.goal.objective(), 1, 20),
         setup,
         load: ModelTraffic { traffic, begins: 0.0 },
         initial: 2,
-        base_claim: Claim { priority, gpus_per_replica: 2, min: u32::MAX, ..Claim::default() },
     }
 }
 
@@ -22,7 +21,9 @@ fn step() -> Traffic {
 }
 
 fn pool(gpus: u32) -> Budget {
-    Budget { gpus, guarantees: Vec::new() }
+    let entry =
+        |priority: i32| MemberEntry { namespace: priority.to_string(), priority, ..MemberEntry::default() };
+    Budget { gpus, entries: vec![entry(0), entry(1)] }
 }
 
 #[test]
@@ -48,9 +49,11 @@ fn a_short_pool_is_never_overdrawn_and_the_lower_priority_goes_without() {
 fn a_removed_pod_holds_its_gpus_until_its_last_reply_ends() {
     let model = model(0, Traffic::of([Request { at: 0.0, prompt: 10, output: 1000 }; 2]));
     let mut member = Member::new(&model, 2);
-    member.claim(0, 2.0).unwrap();
-    member.obey(1, 2.0, 2.0);
-    assert_eq!([4.0, 20.0].map(|now| member.claim(0, now).unwrap().gpus_held), [4, 2]);
+    let mut ledger = Ledger::new(pool(4).into());
+    member.plan(2.0, &mut ledger, 2.0).unwrap();
+    member.scale(2.0, 1);
+    let held = |now| member.plan(now, &mut ledger, 2.0).map(|_| member.gpus_held()).unwrap();
+    assert_eq!([4.0, 20.0].map(held), [4, 2]);
 }
 
 #[test]

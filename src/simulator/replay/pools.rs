@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{Observer, Scaler, Score, Scorer};
-use crate::core::Phase;
-use crate::simulator::autoscaler::{Autoscaler, Design};
+use super::{Observer, Score, Scorer};
+use crate::core::Under;
+use crate::simulator::autoscaler::{Autoscaler, PoolSampler};
 use crate::simulator::cluster::Cluster;
 use crate::simulator::engine::{Event, Request};
 use crate::simulator::{Setup, Traffic};
@@ -17,31 +17,18 @@ use crate::simulator::{Setup, Traffic};
 /// Whatever sets the replicas of both pools. Prefill comes first in every pair.
 pub trait Scalers {
     /// For what each pool starts from, and what its pods must measure.
-    fn each(&self) -> &[Autoscaler<'_>; 2];
+    fn each(&self) -> [&PoolSampler<'_>; 2];
 
     fn decide(&mut self, now: f64, pools: [&Cluster; 2]) -> [u32; 2];
 }
 
-/// `spec.prefill`, stepped in the controller's order.
-pub struct Coupled<'a>(pub [Autoscaler<'a>; 2]);
-
-impl<'a> Coupled<'a> {
-    pub fn new(designs: [&'a Design; 2], initial: [u32; 2]) -> Self {
-        Self([0, 1].map(|pool| Autoscaler::new(designs[pool], initial[pool])))
-    }
-}
-
-impl Scalers for Coupled<'_> {
-    fn each(&self) -> &[Autoscaler<'_>; 2] {
-        &self.0
+impl Scalers for Autoscaler<'_, 2> {
+    fn each(&self) -> [&PoolSampler<'_>; 2] {
+        self.pools.each_ref()
     }
 
     fn decide(&mut self, now: f64, pools: [&Cluster; 2]) -> [u32; 2] {
-        let [prefill, decode] = &mut self.0;
-        prefill.hear(decode);
-        let first = prefill.decide(now, pools[0]);
-        decode.hear(prefill);
-        [first, decode.decide(now, pools[1])]
+        self.round(now, pools, Under::NoBudget)
     }
 }
 
@@ -53,9 +40,8 @@ pub fn replay(
     observer: &mut impl Observer,
 ) -> Result<(Score, [f64; 2])> {
     let [mut prefill, mut decode] =
-        [(Phase::Prefill, &scalers.each()[0]), (Phase::Decode, &scalers.each()[1])]
-            .map(|(pool, scaler)| Cluster::of(pool, setup, scaler.initial(), scaler.latencies()));
-    let idlest_first = scalers.each().each_ref().map(Scaler::removes_idlest_first);
+        scalers.each().map(|pool| Cluster::of(pool.design.phase, setup, pool.initial, pool.latencies()));
+    let idlest_first = scalers.each().map(|pool| pool.design.idlest_first);
     let mut handover = Handover {
         scorer: Scorer { setup, observer, within: 0 },
         read: Vec::new(),

@@ -12,12 +12,13 @@ use serde::Serialize;
 use self::recording::Recording;
 pub use self::recording::{Moment, Quantiles};
 pub use self::table::aligned;
-use super::autoscaler::{Autoscaler, Design};
+use super::autoscaler::Autoscaler;
 use super::baseline::{self, Schedule};
 use super::demand::Demand;
+use super::design::Design;
 use super::impact::RequestImpact;
 use super::manifest::Candidate;
-use super::replay::pools::{self, Coupled};
+use super::replay::pools;
 use super::replay::{Scaler, Score, replay};
 use super::{Setup, Traffic, in_parallel};
 use crate::api::status::SloStatus;
@@ -125,7 +126,7 @@ impl Comparison {
             Job::Autoscaler(Candidate { name, design, .. }) => {
                 let mut autoscaler = Autoscaler::new(design, initial);
                 let row = run.row(name, RowKind::Autoscaler, design.to_string(), &mut autoscaler)?;
-                Ok(Row { plan: autoscaler.plan(), oscillation: autoscaler.oscillation, ..row })
+                Ok(Row { plan: autoscaler.slo_status(), oscillation: autoscaler.oscillation(), ..row })
             }
             Job::Fixed(replicas) => {
                 let description =
@@ -199,14 +200,13 @@ impl Run<'_> {
 
     fn row_of_pools(&self, name: &str, designs: [&Design; 2], initial: u32) -> Result<Row> {
         let mut recording = Recording::new(self.traffic.seconds(), self.step_seconds)?;
-        let mut both = Coupled::new(designs, [initial; 2]);
+        let mut both = Autoscaler::of_pools(designs, [initial; 2]);
         let (score, [prefill_hours, _]) = pools::replay(self.traffic, self.setup, &mut both, &mut recording)?;
-        let Coupled([prefill, decode]) = both;
         let description = format!("{}, on a prefill and a decode pool", designs[1]);
         Ok(Row {
             prefill_gpu_hours: Some(prefill_hours * self.setup.gpus_per_replica),
-            plan: decode.plan(),
-            oscillation: decode.oscillation.or(prefill.oscillation),
+            plan: both.slo_status(),
+            oscillation: both.oscillation(),
             ..self.scored(name, RowKind::Autoscaler, description, score, &recording)
         })
     }

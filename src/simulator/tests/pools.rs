@@ -1,9 +1,10 @@
 //! A prefill pool that hands over to a decode pool, in a closed loop with `spec.prefill`.
 
-use super::super::autoscaler::Design;
+use super::super::autoscaler::Autoscaler;
+use super::super::design::Design;
 use super::super::manifest::{Candidate, Reader};
 use super::super::replay::Observer;
-use super::super::replay::pools::{Coupled, replay};
+use super::super::replay::pools::replay;
 use super::super::report::Comparison;
 use super::*;
 use crate::core::Phase;
@@ -36,7 +37,7 @@ fn run(traffic: &Traffic, setup: &Setup, initial: [u32; 2], max: [u32; 2]) -> Se
     let designs = [(Phase::Prefill, max[0]), (Phase::Decode, max[1])]
         .map(|(pool, max)| Design::pursuing(setup.goal.objective().of(pool), 1, max));
     let mut seen = Seen::default();
-    replay(traffic, setup, &mut Coupled::new(designs.each_ref(), initial), &mut seen).unwrap();
+    replay(traffic, setup, &mut Autoscaler::of_pools(designs.each_ref(), initial), &mut seen).unwrap();
     assert_eq!(seen.finished.len() as u64, traffic.len());
     seen
 }

@@ -30,7 +30,7 @@ fn the_samples_hold_steady_where_a_short_cooldown_on_a_queue_does_not() {
         let design = reader.read(manifest)?.design;
         let mut autoscaler = Autoscaler::new(&design, 5);
         replay(&traffic, &Setup { startup_seconds: 300.0, ..Setup::default() }, &mut autoscaler, &mut ())?;
-        Ok(autoscaler.oscillation.is_some())
+        Ok(autoscaler.oscillation().is_some())
     };
     // The demo's is made to move within seconds.
     assert_eq!(in_parallel(&names, oscillates).unwrap(), names.map(|name| name == "demo"));

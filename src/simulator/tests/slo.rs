@@ -1,8 +1,9 @@
 //! The SLO strategy in a closed loop with the engine model, whose true capacity is known.
 
 use super::super::Goal;
-use super::super::autoscaler::{Autoscaler, Design};
+use super::super::autoscaler::Autoscaler;
 use super::super::demand::Demand;
+use super::super::design::Design;
 use super::super::replay::{Score, replay};
 use super::*;
 use crate::api::status::SloStatus;
@@ -10,7 +11,7 @@ use crate::api::status::SloStatus;
 fn pursue(traffic: &Traffic, setup: &Setup, initial: u32) -> (Score, SloStatus) {
     let design = Design::pursuing(setup.goal.objective(), 1, 100);
     let mut autoscaler = Autoscaler::new(&design, initial);
-    (replay(traffic, setup, &mut autoscaler, &mut ()).unwrap(), autoscaler.plan().unwrap())
+    (replay(traffic, setup, &mut autoscaler, &mut ()).unwrap(), autoscaler.slo_status().unwrap())
 }
 
 #[test]

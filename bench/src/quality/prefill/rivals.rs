@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use inferscale::harness::pools::Scalers;
 use inferscale::harness::{
-    Autoscaler, Cluster, DEFAULT_BOUNDS, Design, Goal, MAX_REPLICAS, Metric, Phase, Scaler, Search, Setup,
-    StrategyKind, Traffic, in_parallel, three_digits,
+    Autoscaler, Cluster, DEFAULT_BOUNDS, Design, Goal, MAX_REPLICAS, Metric, Phase, PoolSampler, Scaler,
+    Search, Setup, StrategyKind, Traffic, in_parallel, three_digits,
 };
 
 use super::PoolsScore;
@@ -23,8 +23,8 @@ struct Targets<'a> {
 }
 
 impl Scalers for Targets<'_> {
-    fn each(&self) -> &[Autoscaler<'_>; 2] {
-        &self.each
+    fn each(&self) -> [&PoolSampler<'_>; 2] {
+        self.each.each_ref().map(|alone| &alone.pools[0])
     }
 
     fn decide(&mut self, now: f64, pools: [&Cluster; 2]) -> [u32; 2] {

@@ -117,10 +117,10 @@ impl Slo {
         let startup = snapshot.workload.startup.map(|startup| startup.as_secs_f64());
         self.startup_seconds = startup.or(self.startup_seconds);
         // A pool that could keep up has queues when the other is short, and they say nothing of its own size.
-        let is_excused = snapshot.partner.is_short && !self.is_short;
+        let is_excused = round.partner.is_short && !self.is_short;
         let mut seen = self.observe(round, objective, is_excused);
         let hidden =
-            Some(snapshot.partner).filter(|prefill| objective.phase == Phase::Decode && prefill.is_behind);
+            Some(round.partner).filter(|prefill| objective.phase == Phase::Decode && prefill.is_behind);
         seen.upstream_arrivals = hidden.map(|prefill| prefill.arrivals);
         // A replica may be several pods, and all that is measured is measured in pods.
         let replicas = snapshot.pods.chunk_by(|a, b| a.replica == b.replica).count();
@@ -194,7 +194,7 @@ impl Slo {
             }
             // Where a prefill pod times no first tokens, the decode pods do.
             let first_tokens = match interval.first_tokens.count {
-                0.0 => Timed::with_share(interval.requests, round.snapshot.partner.late_share),
+                0.0 => Timed::with_share(interval.requests, round.partner.late_share),
                 _ => interval.first_tokens,
             };
             self.compliance.observe(&Interval { first_tokens, ..*interval }, calm_seconds, objective);

@@ -1,14 +1,11 @@
 //! Carries a proposal out, and remembers what stood in its way.
 
-use std::sync::Arc;
-
-use super::autoscaler::Autoscaler;
-use super::publisher::Publisher;
-use super::report::{Report, Verdict};
-use super::target::{Target, View};
-use super::writers::Writers;
-use super::{Shared, deletion_cost};
-use crate::cluster::{Fleet, Member, Trouble};
+use super::report::PoolReport;
+use crate::cluster::{Member, Trouble};
+use crate::controller::condition::ConditionState;
+use crate::controller::target::{Target, View};
+use crate::controller::writers::Writers;
+use crate::controller::{Shared, deletion_cost};
 use crate::core::Proposal;
 
 /// A write that failed is tried again after about this many rounds.
@@ -23,22 +20,27 @@ pub struct Actor {
 }
 
 /// One round's proposal, and what carrying it out takes.
-pub struct Order<'a> {
-    pub autoscaler: &'a Arc<Autoscaler>,
+pub struct ScaleOrder<'a> {
     pub proposal: &'a Proposal,
     pub view: &'a View,
     /// The pods to rank, if the idlest are to go first.
     pub idlest_of: Option<&'a [Member]>,
+    /// How storing the checkpoints went, which a zero depends on.
+    pub stored: &'a Result<(), Trouble>,
 }
 
 impl Actor {
+    /// Whether the next [`Self::act`] will try its write, and not wait after a failure.
+    pub fn is_ready(&self) -> bool {
+        self.failed.as_ref().is_none_or(|(_, rounds_left)| *rounds_left == 1)
+    }
+
     pub async fn act(
         &mut self,
-        shared: &Arc<Shared>,
-        order: Order<'_>,
+        shared: &Shared,
+        order: ScaleOrder<'_>,
         target: &mut Target,
-        publisher: &mut Publisher,
-        report: &mut Report,
+        report: &mut PoolReport,
     ) {
         let Proposal { current, desired, .. } = *order.proposal;
         self.failed.take_if(|(_, rounds_left)| {
@@ -46,11 +48,11 @@ impl Actor {
             *rounds_left == 0 || current == desired
         });
         if current != desired && self.failed.is_none() {
-            match Box::pin(self.write(shared, &order, target, publisher, report)).await {
+            match Box::pin(self.write(shared, &order, target)).await {
                 Ok(false) => {}
                 Ok(true) => {
                     self.writers.wrote(desired);
-                    report.fleet = report.fleet.map(|fleet| Fleet { replicas: desired, ..fleet });
+                    report.set_replicas(desired);
                     report.scaled = Some(Ok(()));
                 }
                 Err(trouble) => {
@@ -64,27 +66,22 @@ impl Actor {
             (Some((trouble, _)), _) => report.able = trouble.clone().into(),
             (None, Some(trouble)) => {
                 report.able =
-                    Verdict::yes(trouble.reason, format!("shrank without regard to load: {trouble}"))
+                    ConditionState::yes(trouble.reason, format!("shrank without regard to load: {trouble}"))
             }
             (None, None) => {}
         }
     }
 
-    /// False if the replicas changed under the proposal, which is then void.
+    /// False if the replicas changed under the proposal, which is then dropped.
     async fn write(
         &mut self,
-        shared: &Arc<Shared>,
-        order: &Order<'_>,
+        shared: &Shared,
+        order: &ScaleOrder<'_>,
         target: &mut Target,
-        publisher: &mut Publisher,
-        report: &Report,
     ) -> Result<bool, Trouble> {
         let Proposal { current, desired, ref loads, .. } = *order.proposal;
         if desired == 0 {
-            let stored = publisher.flush(shared, order.autoscaler, report).await;
-            stored.map_err(|error| {
-                error.trouble("ScaleFailed", "record in the status that the zero is ours")
-            })?;
+            order.stored.clone()?;
         }
         if let Some(servers) = order.idlest_of.filter(|_| desired < current) {
             let marked = deletion_cost::mark(shared, servers, loads, (current - desired) as usize).await;

@@ -1,0 +1,11 @@
+//! One pool's part in a round: reading it before the plan, and carrying the plan out afterwards.
+
+mod abandoned;
+mod actor;
+mod reader;
+mod reconciler;
+mod report;
+
+pub use reader::RoundInput;
+pub use reconciler::{PoolReading, PoolReconciler};
+pub use report::{PoolReport, Shortage};

@@ -1,0 +1,250 @@
+//! Keeps one pool's connections and short-term notes from round to round. It decides nothing.
+
+use std::sync::Arc;
+
+use super::abandoned::AbandonedRounds;
+use super::actor::{Actor, ScaleOrder};
+use super::reader::{Gathered, Located, RoundInput, SourceReader, locate};
+use super::report::PoolReport;
+use crate::api::status::{Decision, Gpus, ScheduledBounds};
+use crate::api::{PoolConfig, TargetRef};
+use crate::cluster::{Devices, Members, Pod, Scale, Trouble};
+use crate::controller::autoscaler::DUPLICATE;
+use crate::controller::capacity::Capacity;
+use crate::controller::condition::ConditionState;
+use crate::controller::draining::Draining;
+use crate::controller::shadow::Shadow;
+use crate::controller::store::Stale;
+use crate::controller::target::Target;
+use crate::core::{Observation, OscillationDetector, PoolGpus, Proposal};
+
+pub struct PoolReconciler {
+    pub name: String,
+    pub shadow: Shadow,
+    /// Nothing until a spec has named a valid one. It outlives a later spec that does not.
+    target: Option<Target>,
+    sources: Option<SourceReader>,
+    notes: WorkloadNotes,
+    /// Those that last held GPUs. They go on holding them for a while after their workload is deleted.
+    pods: Vec<Arc<Pod>>,
+    abandoned: AbandonedRounds,
+}
+
+/// These are true of one workload, and start anew for another of the same name.
+#[derive(Default)]
+struct WorkloadNotes {
+    uid: Option<String>,
+    actor: Actor,
+    capacity: Capacity,
+    draining: Draining,
+    oscillations: OscillationDetector,
+}
+
+/// What a round got of a pool. It owns what an [`Observation`] borrows.
+pub enum PoolReading {
+    Gathered(Box<Gathered>),
+    /// The spec is invalid, so only the workload was looked at.
+    Located(Box<Located>),
+    /// There is no workload, or it is another autoscaler's. Pods that are left hold these.
+    Orphaned(Devices),
+    Unreadable,
+    Abandoned,
+}
+
+impl PoolReading {
+    /// `resource` is what the pool's budget counts, if it has one.
+    pub fn observation(&self, resource: Option<&str>) -> Observation<'_> {
+        let count = |devices: &Devices| resource.map_or_else(|| devices.gpus(), |name| devices.count(name));
+        let gpus = |members: &Members, scale: &Scale| PoolGpus {
+            per_replica: count(&members.per_replica(scale)),
+            held: count(&members.held),
+            terminating: count(&members.leaving),
+        };
+        match self {
+            Self::Gathered(read) => Observation::Read {
+                policy: &read.policy,
+                snapshot: &read.snapshot,
+                gpus: gpus(&read.survey.members, &read.view.scale),
+            },
+            Self::Located(found) => Observation::Unmanaged {
+                gpus_held: gpus(&found.members, &found.view.scale).taken_by(found.view.scale.replicas),
+            },
+            Self::Orphaned(devices) => Observation::Unmanaged { gpus_held: count(devices) },
+            Self::Unreadable => Observation::Unreadable,
+            Self::Abandoned => Observation::Abandoned,
+        }
+    }
+}
+
+impl PoolReconciler {
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            shadow: Shadow::default(),
+            target: None,
+            sources: None,
+            notes: WorkloadNotes::default(),
+            pods: Vec::new(),
+            abandoned: AbandonedRounds::default(),
+        }
+    }
+
+    pub fn aim_at(&mut self, round: RoundInput, reference: &TargetRef) {
+        if self.target.as_ref().is_none_or(|target| target.written != *reference) {
+            self.target = Some(Target::new(round.shared, &round.autoscaler.namespace, reference));
+            (self.sources, self.notes, self.pods) = Default::default();
+        }
+    }
+
+    /// With no `config` the spec is invalid, and the pool's pods are only counted.
+    pub async fn read(
+        &mut self,
+        round: RoundInput<'_>,
+        config: Option<&PoolConfig>,
+        report: &mut PoolReport,
+    ) -> PoolReading {
+        let reading = self.try_read(round, config, report).await;
+        let reading = reading.unwrap_or_else(|stale| self.give_up(round, stale, report));
+        if config.is_none() {
+            report.able = ConditionState::default();
+        }
+        reading
+    }
+
+    async fn try_read(
+        &mut self,
+        round: RoundInput<'_>,
+        config: Option<&PoolConfig>,
+        report: &mut PoolReport,
+    ) -> Result<PoolReading, Stale> {
+        let Some(target) = &mut self.target else { return Ok(PoolReading::Unreadable) };
+        let located = locate(round, target, report).await?;
+        self.pods.retain(|pod| round.shared.watches.current(pod).is_some_and(|now| now.gone));
+        self.pods.extend(located.members.all.iter().filter(|pod| pod.devices != Devices::default()).cloned());
+        let Some(config) = config else {
+            self.abandoned = AbandonedRounds::default();
+            return Ok(PoolReading::Located(Box::new(located)));
+        };
+
+        let sources = SourceReader::new(round, config, self.sources.take());
+        let mut read = self.sources.insert(sources).gather(round, target, located, report).await?;
+        let Scale { uid, replicas, .. } = &read.view.scale;
+        if self.notes.uid.as_ref() != Some(uid) {
+            self.notes = WorkloadNotes { uid: Some(uid.clone()), ..WorkloadNotes::default() };
+            self.shadow.restart();
+        }
+        read.snapshot.workload.imagined = round.shared.shadow.then(|| self.shadow.replicas(*replicas));
+        Ok(PoolReading::Gathered(Box::new(read)))
+    }
+
+    /// Ends the pool's round early, and says why in its report unless the cause should pass by itself.
+    pub fn give_up(&mut self, round: RoundInput, stale: Stale, report: &mut PoolReport) -> PoolReading {
+        let trouble = match stale {
+            Stale::Failing(trouble) => {
+                self.abandoned = AbandonedRounds::default();
+                trouble
+            }
+            Stale::ForNow(cause) => {
+                round.shared.telemetry.error("RoundAbandoned");
+                let Some(trouble) = self.abandoned.add(round.now(), cause) else {
+                    return PoolReading::Abandoned;
+                };
+                trouble
+            }
+        };
+        let reason = trouble.reason;
+        report.able = trouble.into();
+        if !["TargetNotFound", "RoleNotFound", DUPLICATE].contains(&reason) {
+            return PoolReading::Unreadable;
+        }
+        // A duplicate's pods are counted by the older autoscaler.
+        let left = self.pods.iter().filter(|_| reason != DUPLICATE);
+        self.pods = left.filter_map(|pod| round.shared.watches.current(pod)).collect();
+        let held = self.pods.iter().fold(Devices::default(), |sum, pod| sum.plus(&pod.devices, 1));
+        (report.fleet, report.gpus) = (None, Some(Gpus { held: held.gpus(), ..Gpus::default() }));
+        PoolReading::Orphaned(held)
+    }
+
+    /// Puts the proposal into the report. Before a shrink it makes sure that the list of pods was up to
+    /// date, because a stale one reads as a smaller load.
+    pub async fn review(
+        &mut self,
+        round: RoundInput<'_>,
+        read: &Gathered,
+        proposal: &Proposal,
+        report: &mut PoolReport,
+    ) -> Result<(), Stale> {
+        let (RoundInput { shared, autoscaler, .. }, Some(target)) = (round, &self.target) else {
+            return Ok(());
+        };
+        let (Gathered { view, survey, policy, .. }, target) = (read, &target.reference);
+        if proposal.desired < proposal.current && !shared.shadow {
+            Box::pin(shared.watches.confirm_members(&autoscaler.namespace, target, &view.scale)).await?;
+        }
+        self.abandoned = AbandonedRounds::default();
+        let Some(decision) = Decision::of(proposal, policy) else {
+            let message = format!("{target} was set to 0 replicas; scale it up to resume");
+            report.active = ConditionState::no("ScalingDisabled", message);
+            report.held(proposal.bounds.hold, 0);
+            self.shadow.restart();
+            return Ok(());
+        };
+        if shared.shadow && self.shadow.follow(round.now(), proposal.desired, view.scale.replicas) {
+            self.shadow.log(autoscaler, view.scale.replicas, &decision);
+        }
+
+        let failures =
+            survey.sources.iter().zip(&proposal.loads).flat_map(|(replies, load)| replies.failures(load));
+        failures
+            .filter(|(_, failure)| failure.is_fault())
+            .for_each(|(_, failure)| shared.telemetry.error(failure.reason()));
+        report.observed(&shared.context, &survey.sources, &proposal.loads, &decision);
+        if view.scale.selector.is_none() && report.active.reason == "NoReadyPods" {
+            let message =
+                format!("{target} does not say which pods are its own; set labelSelectorPath in its CRD");
+            report.active = ConditionState::no("NoSelector", message);
+        }
+        report.held(proposal.bounds.hold, proposal.desired);
+        report.able.message.extend(view.scale.note(proposal.bounds.max).map(|note| format!("; {note}")));
+        report.max_replicas = Some(proposal.bounds.max);
+        report.scheduled =
+            (!policy.limits.schedules.is_empty()).then(|| ScheduledBounds::from(&proposal.bounds));
+        report.decision = Some(decision);
+        self.notes.oscillations.record(round.now(), proposal.current);
+        report.steady = match self.notes.oscillations.diagnosis(policy, read.snapshot.workload.startup) {
+            Some(diagnosis) => ConditionState::no("Oscillating", diagnosis),
+            None => ConditionState::yes("NoOscillation", "the fleet does not keep reversing direction"),
+        };
+        Ok(())
+    }
+
+    /// Whether [`Self::act`] will take the workload to zero, which needs the checkpoints stored first.
+    pub fn is_about_to_stop(&self, proposal: &Proposal) -> bool {
+        proposal.desired == 0 && proposal.current > 0 && self.notes.actor.is_ready()
+    }
+
+    /// Carries out a proposal that has been reviewed. `stored` is how storing the checkpoints went.
+    pub async fn act(
+        &mut self,
+        round: RoundInput<'_>,
+        config: &PoolConfig,
+        Gathered { view, survey, .. }: &Gathered,
+        proposal: &Proposal,
+        stored: &Result<(), Trouble>,
+        report: &mut PoolReport,
+    ) {
+        let (RoundInput { shared, autoscaler, .. }, Some(target)) = (round, &mut self.target) else { return };
+        let (WorkloadNotes { actor, capacity, draining, .. }, members) = (&mut self.notes, &survey.members);
+        let (namespace, now) = (autoscaler.namespace.as_str(), round.now());
+        report.drains = draining.check(shared, namespace, config, members);
+        if !shared.shadow {
+            let hpa = shared.watches.hpa_on(namespace, &target.reference);
+            report.sole_writer = actor.writers.check(now, &target.reference, view, hpa);
+            let idlest_of = config.remove_idlest_first.then_some(&members.servers[..]);
+            actor.act(shared, ScaleOrder { proposal, view, idlest_of, stored }, target, report).await;
+        }
+        report.capacity = capacity
+            .check(&shared.context.api, now, namespace, &target.reference, &view.workload, members)
+            .await;
+    }
+}

@@ -1,0 +1,51 @@
+//! What one pool asks of a budget, and the answer.
+
+/// Figures are in replicas, but for the two that say otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    /// Its place in the budget's entries, which the ledger fills in.
+    pub entry: usize,
+    pub gpus_per_replica: u32,
+    pub min: u32,
+    /// The size that it needs, before rate limits. Shares and pre-emption follow this.
+    pub demand: u32,
+    /// The size that it would set in this round. Any part above the demand gets only GPUs that nobody needs.
+    pub next: u32,
+    pub current: u32,
+    /// Those of its current replicas, and of any pods that have yet to go.
+    pub gpus_held: u32,
+    /// It keeps these many against its equals, whatever their demand.
+    pub kept: u32,
+    pub control: Control,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Control {
+    #[default]
+    Active,
+    /// Its first readings are still coming in. Its demand is not known, so it is not cut.
+    Measuring,
+    /// Its spec is invalid, or its workload is gone or cannot be read, so nothing can resize it.
+    Unmanaged,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Grant {
+    /// The replicas that are its due.
+    pub granted: u32,
+    /// Those to set now. They are fewer under a rate limit, or while others still hold the GPUs.
+    pub replicas: u32,
+    /// How many of the granted replicas are granted as its minimum.
+    pub minimum: u32,
+}
+
+impl Claim {
+    pub fn gpus(&self, replicas: u32) -> u64 {
+        u64::from(replicas) * u64::from(self.gpus_per_replica)
+    }
+
+    /// The most that it has any use for.
+    pub fn asked(&self) -> u32 {
+        self.demand.max(self.next)
+    }
+}

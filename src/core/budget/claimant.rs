@@ -1,0 +1,110 @@
+//! Turns one pool's rounds into claims, and remembers what it was granted.
+//!
+//! Only its load gets a pool more than it was last granted. A pause, missing readings, a cooldown or a
+//! panic hold on to whatever size they find, and so count only up to that grant. A paused pool that was
+//! granted 4 and is then scaled to 7 by hand has a demand of 4, and keeps the other 3 only while nobody
+//! needs their GPUs.
+
+use std::time::Duration;
+
+use super::claim::{Claim, Control, Grant};
+use crate::core::{Holding, Policy, Proposal};
+
+/// How long first readings may take, and how long a demand stands when later ones fail.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A pool's GPUs, of the kind that its budget counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PoolGpus {
+    pub per_replica: u32,
+    /// By all its pods.
+    pub held: u32,
+    /// By the terminating ones alone.
+    pub terminating: u32,
+}
+
+impl PoolGpus {
+    /// Replicas that are ordered count before their pods exist.
+    pub fn taken_by(self, replicas: u32) -> u32 {
+        self.held.max(replicas.saturating_mul(self.per_replica).saturating_add(self.terminating))
+    }
+}
+
+#[derive(Default)]
+pub struct Claimant {
+    pub holding: Holding,
+    /// An earlier process made its grant, from windows that this one has yet to fill.
+    is_resumed: bool,
+    first_round: Option<Duration>,
+    /// The last demand that rested on full readings, and when.
+    last_demand: Option<(Duration, u32)>,
+}
+
+impl Claimant {
+    pub fn resume(holding: Holding) -> Self {
+        Self { holding, is_resumed: holding.granted.is_some(), ..Self::default() }
+    }
+
+    /// For a pool that was there before its ledger: if no grant is on record, it is taken to have been
+    /// granted the `gpus` that it runs.
+    pub fn presume_granted(&mut self, gpus: u32) {
+        self.holding.granted.get_or_insert(gpus);
+    }
+
+    /// The replicas that its last grant covers.
+    pub fn granted(&self, gpus: PoolGpus) -> Option<u32> {
+        self.holding.granted.map(|granted| granted / gpus.per_replica.max(1))
+    }
+
+    /// A pin is a demand like any other, or it would outrank every priority.
+    pub fn claim(&mut self, now: Duration, policy: &Policy, proposal: &Proposal, gpus: PoolGpus) -> Claim {
+        let (&Proposal { current, desired, .. }, hold) = (proposal, proposal.bounds.hold);
+        let age = now.saturating_sub(*self.first_round.get_or_insert(now));
+        let is_blind = hold.is_none() && proposal.lacks_readings();
+        let granted = self.granted(gpus);
+        let mut demand = proposal.demand.min(proposal.need.max(granted.unwrap_or(0)));
+        match self.last_demand {
+            _ if !is_blind => self.last_demand = Some((now, demand)),
+            Some((then, last)) if now < then + PATIENCE => demand = demand.max(last),
+            _ => {}
+        }
+        let keeps_its_grant = hold.is_some() || is_blind || (self.is_resumed && age < policy.settings.window);
+        let is_measuring = self.last_demand.is_none() && current > 0 && age < PATIENCE;
+        Claim {
+            entry: 0,
+            gpus_per_replica: gpus.per_replica,
+            min: proposal.bounds.min.max((!policy.limits.may_reach_zero).into()),
+            demand,
+            next: desired,
+            current,
+            gpus_held: self.holding.held,
+            kept: granted.filter(|_| keeps_its_grant).unwrap_or(0).min(current),
+            control: if is_measuring { Control::Measuring } else { Control::Active },
+        }
+    }
+
+    /// For a pool that nothing can resize. It counts in single GPUs, as its replicas may be unknown.
+    pub fn unmanaged_claim(&self) -> Claim {
+        let Holding { granted, held } = self.holding;
+        let kept = granted.unwrap_or(0).min(held);
+        Claim {
+            gpus_per_replica: 1,
+            demand: kept,
+            next: kept,
+            current: held,
+            gpus_held: held,
+            control: Control::Unmanaged,
+            ..Claim::default()
+        }
+    }
+
+    pub fn note_grant(&mut self, claim: &Claim, grant: &Grant) {
+        self.holding.held = claim.gpus_held;
+        if claim.control != Control::Measuring {
+            // A newcomer is granted the size that it came with, as far as that fits.
+            let most = if self.holding.granted.is_some() { claim.demand } else { claim.next };
+            let gpus = claim.gpus(grant.replicas.min(most));
+            self.holding.granted = Some(gpus.try_into().unwrap_or(u32::MAX));
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! One budget's latest claims, for members whose rounds come at different moments.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::claim::{Claim, Control, Grant};
+use super::membership::{Budget, MemberId};
+use super::shares::{allocate, free_gpus};
+
+/// Growth counts as carried out for this long, since a write that timed out may have landed.
+const RESERVED_FOR: Duration = Duration::from_secs(30);
+/// What a member won from an equal is its own for this long, which covers a usual start-up.
+const WON_FOR: Duration = Duration::from_secs(300);
+/// The two above are looked at this often.
+const REFRESH: Duration = Duration::from_secs(1);
+
+pub struct Ledger {
+    budget: Arc<Budget>,
+    members: BTreeMap<MemberId, BudgetMember>,
+    heard: Heard,
+    /// When the grants were worked out, unless a claim has changed since.
+    allocated: Option<Duration>,
+    /// More GPUs were held then than the pool has, by hand or by minimums.
+    is_overdrawn: bool,
+}
+
+/// How much a new ledger knows of the members that were there before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Heard {
+    /// Nobody knows which GPUs are free, so nothing grows and nothing is cut.
+    NotFromAll,
+    /// Nobody knows what is fair, so nothing is cut.
+    WhatAllHold,
+    WhatAllNeed,
+}
+
+struct BudgetMember {
+    entry: usize,
+    /// By name. A pool that has yet to finish a round has no entry.
+    pools: Vec<(Arc<str>, Option<LedgerEntry>)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct LedgerEntry {
+    claim: Claim,
+    grant: Grant,
+    /// These count as ordered.
+    reserved: Expiring,
+    /// These were won from an equal.
+    won: Expiring,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Expiring {
+    replicas: u32,
+    until: Duration,
+}
+
+impl Expiring {
+    fn at(self, now: Duration) -> u32 {
+        if now < self.until { self.replicas } else { 0 }
+    }
+}
+
+impl LedgerEntry {
+    /// The claim, with all that the ledger knows besides.
+    fn claim_at(&self, now: Duration) -> Claim {
+        let claim = self.claim;
+        let more = self.reserved.at(now).saturating_sub(claim.current);
+        Claim {
+            current: claim.current + more,
+            gpus_held: claim.gpus_held.saturating_add(more.saturating_mul(claim.gpus_per_replica)),
+            kept: claim.kept.max(self.won.at(now)),
+            ..claim
+        }
+    }
+}
+
+impl Ledger {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        Self {
+            budget,
+            members: BTreeMap::new(),
+            heard: Heard::NotFromAll,
+            allocated: None,
+            is_overdrawn: false,
+        }
+    }
+
+    /// Takes up an edit. New entries may bring new members, and all must be heard again.
+    pub fn set_budget(&mut self, budget: &Arc<Budget>) {
+        if self.budget == *budget {
+            return;
+        }
+        if self.budget.entries != budget.entries {
+            self.heard = Heard::NotFromAll;
+            self.members
+                .retain(|id, member| budget.entry_for(id).map(|entry| member.entry = entry).is_some());
+        }
+        (self.budget, self.allocated) = (budget.clone(), None);
+    }
+
+    /// Whether it still waits for a [`Self::roll_call`] that finds every member's demand.
+    pub fn is_starting(&self) -> bool {
+        self.heard < Heard::WhatAllNeed
+    }
+
+    /// Whether the GPUs that every member holds are known.
+    pub fn has_heard_all(&self) -> bool {
+        self.heard > Heard::NotFromAll
+    }
+
+    /// Checks the claims against `expected`, the autoscalers that the budget governs. Once all have been
+    /// heard, a later one holds nobody up, or any tenant could stall the budget by creating autoscalers.
+    pub fn roll_call<'a>(&mut self, expected: impl IntoIterator<Item = &'a MemberId>) {
+        let of_pool = |(_, entry): &(_, Option<LedgerEntry>)| match entry {
+            None => Heard::NotFromAll,
+            Some(entry) if entry.claim.control == Control::Measuring => Heard::WhatAllHold,
+            Some(_) => Heard::WhatAllNeed,
+        };
+        let of_member = |id| {
+            let pools = self.members.get(id).and_then(|member| member.pools.iter().map(of_pool).min());
+            pools.unwrap_or(Heard::NotFromAll)
+        };
+        let heard = expected.into_iter().map(of_member).min().unwrap_or(Heard::WhatAllNeed);
+        if heard > self.heard {
+            (self.heard, self.allocated) = (heard, None);
+        }
+    }
+
+    /// Records a member's pools. One that comes with no claim keeps its last.
+    pub(in crate::core) fn post<'a>(
+        &mut self,
+        id: &MemberId,
+        claims: impl Iterator<Item = (&'a Arc<str>, Option<Claim>)>,
+    ) {
+        if !self.members.contains_key(id) {
+            let Some(entry) = self.budget.entry_for(id) else { return };
+            self.members.insert(id.clone(), BudgetMember { entry, pools: Vec::new() });
+        }
+        let Some(member) = self.members.get_mut(id) else { return };
+        let mut before = std::mem::take(&mut member.pools);
+        for (name, claim) in claims {
+            let mut entry = before.extract_if(.., |(old, _)| old == name).next().and_then(|(_, entry)| entry);
+            if let Some(claim) = claim.filter(|claim| entry.is_none_or(|entry| entry.claim != *claim)) {
+                let entry = entry.get_or_insert_default();
+                // A write holds only for the version that it was based on, so any change settles what became of it.
+                if (claim.current, claim.gpus(1)) != (entry.claim.current, entry.claim.gpus(1)) {
+                    entry.reserved = Expiring::default();
+                }
+                (entry.claim, self.allocated) = (claim, None);
+            }
+            member.pools.push((name.clone(), entry));
+        }
+        self.allocated = self.allocated.filter(|_| before.is_empty());
+    }
+
+    pub fn withdraw(&mut self, id: &MemberId) {
+        if self.members.remove(id).is_some() {
+            self.allocated = None;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// Each pool's claim and grant, as things stand.
+    pub fn all(&mut self, now: Duration) -> impl Iterator<Item = (&MemberId, Claim, Grant)> {
+        self.allocate(now);
+        self.members.iter().flat_map(|(id, member)| {
+            let entries = member.pools.iter().flat_map(|(_, entry)| entry);
+            entries.map(move |entry| (id, Claim { entry: member.entry, ..entry.claim }, entry.grant))
+        })
+    }
+
+    /// The grant for the claim that a member has just posted for one of its pools, which it will carry
+    /// out. It comes with that claim as it then counts.
+    pub(in crate::core) fn grant(
+        &mut self,
+        id: &MemberId,
+        pool: usize,
+        now: Duration,
+    ) -> Option<(Claim, Grant)> {
+        self.allocate(now);
+        let member = self.members.get_mut(id)?;
+        let entry = member.pools.get_mut(pool)?.1.as_mut()?;
+        let (claim, mut grant) = (entry.claim, entry.grant);
+        let unchanged = claim.current.min(claim.next);
+        if self.is_overdrawn {
+            // GPUs that were reserved for a write that failed are no longer there to be had.
+            grant.replicas = grant.replicas.min(claim.current.max(grant.minimum));
+        }
+        grant.replicas = match self.heard {
+            _ if claim.gpus_per_replica == 0 => claim.next,
+            Heard::NotFromAll => unchanged,
+            Heard::WhatAllHold => grant.replicas.max(unchanged),
+            Heard::WhatAllNeed => grant.replicas,
+        };
+        if grant.replicas > claim.current {
+            let replicas = grant.replicas.max(entry.reserved.at(now));
+            entry.reserved = Expiring { replicas, until: now + RESERVED_FOR };
+        }
+        let gpus_held = entry.claim_at(now).gpus_held;
+        let counted = Claim { entry: member.entry, gpus_held, ..claim };
+        if grant.replicas < unchanged {
+            self.note_winners(self.budget.entries[counted.entry].priority, now);
+        }
+        Some((counted, grant))
+    }
+
+    /// The equals who gain by a cut keep their gain. That holds from the cut on, or the loser could win its
+    /// GPUs back before they have been ordered.
+    fn note_winners(&mut self, priority: i32, now: Duration) {
+        let entries = &self.budget.entries;
+        let equals = self.members.values_mut().filter(|member| entries[member.entry].priority == priority);
+        for entry in equals.flat_map(|member| &mut member.pools).flat_map(|(_, entry)| entry) {
+            if entry.grant.granted > entry.claim.current {
+                entry.won = Expiring { replicas: entry.grant.granted, until: now + WON_FOR };
+            }
+        }
+    }
+
+    fn allocate(&mut self, now: Duration) {
+        if self.allocated.is_some_and(|then| now < then + REFRESH) {
+            return;
+        }
+        let (mut claims, mut grants) = (Vec::new(), Vec::new());
+        for member in self.members.values_mut() {
+            for entry in member.pools.iter_mut().flat_map(|(_, entry)| entry) {
+                claims.push(Claim { entry: member.entry, ..entry.claim_at(now) });
+                grants.push(&mut entry.grant);
+            }
+        }
+        let new = allocate(&claims, &self.budget);
+        self.is_overdrawn = free_gpus(&claims, &new, &self.budget).is_none();
+        grants.into_iter().zip(new).for_each(|(old, new)| *old = new);
+        self.allocated = Some(now);
+    }
+}
