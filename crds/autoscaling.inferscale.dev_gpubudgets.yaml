@@ -61,8 +61,9 @@ spec:
                       type: integer
                     minimumLimit:
                       description: >-
-                        The most GPUs that each autoscaler's minReplicas can claim ahead of all others;
-                        one replica always can. Defaults to no limit.
+                        The most GPUs that minimums and first replicas can claim ahead of higher
+                        priorities, for all the autoscalers and pools of this entry together. Defaults to no
+                        limit.
                       format: int64
                       maximum: 100000.0
                       minimum: 0.0
