@@ -20,10 +20,10 @@ test: tools ## Unit, property and end-to-end tests
 	cargo test --locked --package inferscale --package bench -- $(if $(wildcard ../shared/README.md),--include-ignored) --skip llama:: --skip vllm:: --skip containers::
 
 test-unit: ## The tests that need no cluster and no downloaded tool, in under a minute
-	cargo test --locked --package inferscale --package bench --lib --bins --test simulate --test simulate_fleet --test activator -- $(if $(wildcard ../shared/README.md),--include-ignored)
+	cargo test --locked --package inferscale --package bench --lib --bins --test plan --test simulate --test simulate_fleet --test activator -- $(if $(wildcard ../shared/README.md),--include-ignored)
 
-test-faults: ## Inject faults into the pure round, for every strategy (SEEDS=100000, or SEED=N for one)
-	SEEDS=$(or $(SEEDS),100000) cargo test --locked --release --lib injection:: -- --nocapture
+test-faults: ## Inject faults into the plan, for every strategy and for budgets (SEEDS=100000, or SEED=N for one)
+	SEEDS=$(or $(SEEDS),100000) cargo test --locked --release --test plan injection:: -- --nocapture
 
 lint: ## Formatting, clippy, shellcheck, actionlint, ruff and mypy
 	cargo fmt --all --check

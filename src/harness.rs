@@ -1,7 +1,6 @@
-//! Entry points for the benchmark and the fuzz targets. Not part of the stable interface.
+//! Entry points for the benchmarks, the fuzz targets and the tests of the plan. Not part of the stable interface.
 
 pub use crate::core::{Budget, MemberEntry, MemberId, Phase, StrategyKind};
-use crate::core::{Claim, allocate};
 use crate::metrics::orca::LoadReport;
 use crate::metrics::{Aggregation, Lookup, Meter, Query, Scanner, Table, Wanted};
 pub use crate::simulator::autoscaler::{Autoscaler, PoolSampler};
@@ -78,28 +77,9 @@ pub fn orca(header: &[u8], key: &str) -> Option<f64> {
     LoadReport::parse(header).ok()?.value(key, Aggregation::Sum).ok()
 }
 
-/// A seeded allocation among `members`, who ask for about twice the budget. It gives the GPUs granted.
-pub fn allocation(members: u32) -> impl Fn() -> u64 {
-    let mut random = fastrand::Rng::with_seed(1);
-    let entry = |_| MemberEntry { priority: random.i32(0..4), guaranteed: 4, ..MemberEntry::default() };
-    let budget = Budget { gpus: 12 * members, entries: (0..members).map(entry).collect() };
-    let claim = |entry| {
-        let (gpus_per_replica, demand, current) =
-            (1 << random.u32(..3), random.u32(1..20), random.u32(1..10));
-        let gpus_held = current * gpus_per_replica;
-        Claim {
-            entry,
-            gpus_per_replica,
-            min: 1,
-            demand,
-            next: demand,
-            current,
-            gpus_held,
-            ..Claim::default()
-        }
-    };
-    let claims: Vec<_> = (0..budget.entries.len()).map(claim).collect();
-    move || {
-        claims.iter().zip(allocate(&claims, &budget)).map(|(claim, grant)| claim.gpus(grant.granted)).sum()
-    }
+/// The plan, and the status in which its decisions are shown and stored.
+pub mod core {
+    pub use crate::api::PREFILL_POOL;
+    pub use crate::api::status::{Decision, Status};
+    pub use crate::core::*;
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Findings, object_name};
-use crate::core::{Budget, Claim, Grant, MemberEntry};
+use crate::core::{Allotment, Budget, MemberEntry};
 use crate::text::{clip, count};
 
 const MOST_GPUS: u32 = 100_000;
@@ -128,8 +128,8 @@ impl Share {
     }
 }
 
-impl From<(Claim, Grant)> for Share {
-    fn from((claim, grant): (Claim, Grant)) -> Self {
+impl From<Allotment> for Share {
+    fn from(Allotment { claim, grant }: Allotment) -> Self {
         let [asked, granted] =
             [claim.asked(), grant.granted].map(|replicas| claim.gpus(replicas).min(u32::MAX.into()) as i64);
         Self { asked, granted, held: claim.gpus_held.into(), cost_per_hour: None }

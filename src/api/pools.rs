@@ -5,6 +5,8 @@ use super::spec::{Prefill, Spec};
 use crate::core::{MAIN_POOL, Phase, StrategyKind};
 
 pub const PREFILL_POOL: &str = "prefill";
+/// Every name that a pool beside the main one can have.
+pub const OTHER_POOLS: [&str; 1] = [PREFILL_POOL];
 const OWN_FIELDS: [&str; 4] = ["scaleTargetRef", "subTargetSelector", "minReplicas", "maxReplicas"];
 
 pub struct PoolSpec {

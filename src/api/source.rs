@@ -152,8 +152,8 @@ impl Source {
                 "has no effect on a source that is read per pod, which is blind at zero",
             );
         }
-        if let Some(what) =
-            promql::level(&query.name).filter(|_| kind.is_fleet_total() && spec.target_type.is_none())
+        if let Some(what) = promql::level(&query.name)
+            .filter(|_| kind.is_fleet_total() && !each_address && spec.target_type.is_none())
         {
             findings.error(field("targetType"), format!(
                 "targetMetric looks like {what}, but is taken for the fleet's total, so the fleet would be value / target \

@@ -25,7 +25,7 @@ pub struct Autoscaler {
 pub struct Parsed {
     pub config: Option<Config>,
     pub findings: Findings,
-    /// Where there is no config: each pool whose target could be read all the same.
+    /// The name and target of each pool. For an invalid spec, those that could be read all the same.
     pub targets: Vec<(String, TargetRef)>,
     /// Of the uid, generation, annotations and labels: a change of status does not parse the spec again.
     fingerprint: u64,
@@ -63,8 +63,10 @@ impl Entry for Autoscaler {
             .filter(|parsed| parsed.fingerprint == fingerprint);
         let parsed = parsed.unwrap_or_else(|| {
             let (config, findings) = Config::parse(&meaning, &data["spec"]);
-            let targets =
-                if config.is_none() { Config::targets(&meaning, &data["spec"]) } else { Vec::new() };
+            let targets = match &config {
+                Some(config) => config.pools().map(|pool| (pool.name.clone(), pool.target.clone())).collect(),
+                None => Config::targets(&meaning, &data["spec"]),
+            };
             Arc::new(Parsed { config, findings, targets, fingerprint })
         });
         let status = Status::of(&data);
@@ -80,11 +82,10 @@ impl Entry for Autoscaler {
 
     fn tags(&self) -> Vec<u64> {
         self.parsed
-            .config
+            .targets
             .iter()
             .filter(|_| !self.deleting)
-            .flat_map(Config::pools)
-            .map(|config| workload_tag(&config.target))
+            .map(|(_, target)| workload_tag(target))
             .collect()
     }
 }

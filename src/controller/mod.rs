@@ -13,6 +13,7 @@ mod capacity;
 mod condition;
 mod deletion_cost;
 mod draining;
+mod events;
 mod gate;
 mod leader;
 mod pool;
@@ -20,6 +21,7 @@ mod publisher;
 mod report;
 mod server;
 mod shadow;
+mod status_diff;
 mod store;
 mod supervisor;
 mod target;
@@ -115,7 +117,7 @@ pub async fn run(options: Options) -> Result<()> {
     if let Some(lease) = lease.clone() {
         tasks.spawn(lease.campaign(shared.gate.clone()));
     }
-    tasks.spawn(budgets::call_the_roll(shared.clone()));
+    tasks.spawn(budgets::start_ledgers(shared.clone()));
     tasks.spawn(budgets::status::keep(shared.clone()));
     tasks.spawn(supervisor::supervise(shared.clone(), changes));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), shadow = options.shadow, "started");

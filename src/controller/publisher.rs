@@ -7,23 +7,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::Resource;
-use kube::api::{ApiResource, ObjectMeta, PatchParams, PostParams};
+use kube::api::{ApiResource, PatchParams};
 use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::Shared;
 use super::autoscaler::Autoscaler;
 use super::condition::ConditionState;
+use super::events::event;
 use super::pool::PoolReport;
 use super::report::ModelReport;
+use super::status_diff::{matters, readings_differ};
 use crate::api::PodAutoscaler;
-use crate::api::status::{Decision, HISTORY_LENGTH, PodReplies, PoolStatus, ScalingEvent, Status, history};
+use crate::api::status::{Decision, HISTORY_LENGTH, PoolStatus, ScalingEvent, Status, history};
 use crate::cluster::{ApiError, FIELD_MANAGER, json_patch, once};
 use crate::core::{Checkpoint, MAIN_POOL, ModelState};
-use crate::text::clip;
 
 /// Readings alone are written this often.
 const READINGS_EVERY: Duration = Duration::from_secs(60);
@@ -251,92 +250,8 @@ fn deserves_warning(condition: &Condition) -> bool {
     (failed && !QUIET.contains(&condition.reason.as_str())) || condition.reason == "ValidWithWarnings"
 }
 
-/// Whether the difference is more than figures drifting.
-fn matters(old: &Status, new: &Status) -> bool {
-    fn essence(condition: &Condition) -> impl PartialEq {
-        let quotes_figures = matches!(
-            condition.type_.as_str(),
-            "Ready" | "ScalingLimited" | "CapacityAvailable" | "GPUBudget" | "DrainsSafely"
-        ) || condition.reason == "SomePodsSilent";
-        (
-            &condition.type_,
-            &condition.status,
-            &condition.reason,
-            condition.observed_generation,
-            (!quotes_figures).then_some(&condition.message),
-        )
-    }
-    let is_draining = |status: &Status| status.gpus.is_some_and(|gpus| gpus.held > gpus.ordered);
-    fn sizes(status: &Status) -> impl Iterator<Item = Option<i32>> {
-        status.other_pools().map(|(_, pool)| pool.actual_scale)
-    }
-    !old.has_the_facts_of(new)
-        || !sizes(old).eq(sizes(new))
-        || (is_draining(old) && !is_draining(new))
-        || (old.actual_scale, old.desired_scale, &old.scheduled_bounds)
-            != (new.actual_scale, new.desired_scale, &new.scheduled_bounds)
-        || old.scaling_history != new.scaling_history
-        || !old.conditions.iter().map(essence).eq(new.conditions.iter().map(essence))
-        || old.decision.as_ref().zip(new.decision.as_ref()).is_some_and(|(old, new)| load_jumped(old, new))
-}
-
-/// Whether the ready pods have changed, or some load has moved by half of what the fleet is sized
-/// for, or of itself if that is more.
-fn load_jumped(old: &Decision, new: &Decision) -> bool {
-    old.sources.iter().zip(&new.sources).any(|(old_advice, advice)| {
-        old_advice.pods.map(PodReplies::all) != advice.pods.map(PodReplies::all)
-            || old_advice.working.as_ref().zip(advice.working.as_ref()).is_some_and(|(before, after)| {
-                (after.total - before.total).abs()
-                    >= 0.5 * before.total.max(advice.target * f64::from(new.current.max(1)))
-            })
-    })
-}
-
 /// How long a status may stand: a hold that has run out must not go on being given as the reason.
 fn stays_true(status: &Status) -> Duration {
     let holds = status.decision.iter().flat_map(Decision::all_steps).filter_map(|step| step.seconds_left);
     holds.map(|left| Duration::from_secs(left.into())).fold(READINGS_EVERY, Duration::min)
-}
-
-fn readings_differ(old: &Status, new: &Status) -> bool {
-    (&old.decision, &old.checkpoint, old.gpus) != (&new.decision, &new.checkpoint, new.gpus)
-        || !old.other_pools().eq(new.other_pools())
-        || !old.conditions.iter().map(|one| &one.message).eq(new.conditions.iter().map(|one| &one.message))
-}
-
-/// Each event is its own object: `kube`'s recorder folds events of one reason together and keeps only
-/// the first message, which here is the arithmetic.
-async fn event(shared: &Shared, autoscaler: &Autoscaler, kind: &str, reason: &str, message: &str) {
-    if shared.shadow {
-        return;
-    }
-    let Autoscaler { namespace, name, uid, .. } = autoscaler;
-    let (time, some) = (Some(Time(Timestamp::now())), |text: &str| Some(text.to_owned()));
-    let event = Event {
-        metadata: ObjectMeta {
-            generate_name: Some(format!("{}-", name.replace('.', "-"))),
-            ..ObjectMeta::default()
-        },
-        involved_object: ObjectReference {
-            api_version: some(&PodAutoscaler::api_version(&())),
-            kind: some(&PodAutoscaler::kind(&())),
-            namespace: some(namespace),
-            name: some(name),
-            uid: some(uid),
-            ..ObjectReference::default()
-        },
-        type_: some(kind),
-        reason: some(reason),
-        message: Some(clip(message, 1000)),
-        source: Some(EventSource { component: some(FIELD_MANAGER), host: None }),
-        first_timestamp: time.clone(),
-        last_timestamp: time,
-        count: Some(1),
-        ..Event::default()
-    };
-    let events = shared.context.api.of::<Event>(Some(namespace));
-    if let Err(error) = shared.gate.pass(once(events.create(&PostParams::default(), &event))).await {
-        shared.telemetry.error("EventWriteFailed");
-        tracing::warn!(namespace, name, "{}", error.trouble("ApiUnavailable", "create an event"));
-    }
 }

@@ -21,7 +21,7 @@ use super::cache::Cache;
 use super::lock;
 use super::store::{Entry, Key, Stale, tag};
 use crate::api::budget::GpuBudget;
-use crate::api::{Config, PodAutoscaler, TargetRef};
+use crate::api::{PodAutoscaler, TargetRef};
 use crate::cluster::{
     Api, Members, Ownership, Pod, PodObject, Scale, TargetKind, TargetResource, Trouble, Workload,
 };
@@ -181,10 +181,10 @@ impl Watches {
                 && (other.version == target.version || !self.slot(other).is_unknown.load(Relaxed))
         };
         let mut rivals = self.autoscalers.find(&own.namespace, [workload_tag(target)]);
-        rivals.retain(|rival| {
-            rival.parsed.config.iter().flat_map(Config::pools).any(|pool| competes(&pool.target))
-        });
-        let first = rivals.into_iter().min_by(|a, b| (a.seniority, &a.name).cmp(&(b.seniority, &b.name)))?;
+        rivals.retain(|rival| rival.parsed.targets.iter().any(|(_, target)| competes(target)));
+        // An invalid one only counts the workload's GPUs, and gives way to any that is valid.
+        let first =
+            rivals.iter().min_by_key(|one| (one.parsed.config.is_none(), one.seniority, &one.name))?;
         (first.name != own.name).then(|| first.name.clone())
     }
 

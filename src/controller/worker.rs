@@ -7,7 +7,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Shared;
 use super::autoscaler::Autoscaler;
-use super::budgets::Member;
+use super::budgets::BudgetClient;
 use super::pool::{PoolReading, PoolReconciler, PoolReport, RoundInput};
 use super::publisher::Publisher;
 use super::report::ModelReport;
@@ -21,7 +21,7 @@ struct Worker {
     model: ModelState,
     /// In the order of the spec's pools.
     pools: Vec<PoolReconciler>,
-    member: Member,
+    budget: BudgetClient,
     publisher: Publisher,
     gauges: Gauges,
 }
@@ -31,7 +31,7 @@ pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
     let model = first.status.restore(first.parsed.config.as_ref());
     let mut worker = Worker {
         pools: model.facts().map(|(pool, _)| PoolReconciler::new(pool)).collect(),
-        member: Member::new(&shared, &first),
+        budget: BudgetClient::new(&shared, &first),
         publisher: Publisher::new(&first.status, &model),
         gauges: shared.telemetry.autoscaler(&namespace, &name),
         model,
@@ -61,9 +61,10 @@ impl Worker {
         let RoundInput { shared, autoscaler, tick } = round;
         self.follow_spec(round);
         let configs: Vec<_> = autoscaler.parsed.config.iter().flat_map(Config::pools).collect();
-        let blank = |pool: &PoolReconciler| PoolReport { name: pool.name.clone(), ..PoolReport::default() };
-        let mut report =
-            ModelReport::new(&autoscaler.parsed.findings, self.pools.iter().map(blank).collect());
+        let mut report = ModelReport::new(
+            &autoscaler.parsed.findings,
+            self.pools.iter().map(PoolReconciler::blank_report).collect(),
+        );
 
         let each = self.pools.iter_mut().zip(&mut report.pools).enumerate();
         let mut readings = join_all(
@@ -72,14 +73,14 @@ impl Worker {
         .await;
         let proposals = match shared.watches.budgets() {
             Ok(budgets) => {
-                let resource = self.member.resource(&budgets);
+                let resource = self.budget.resource(&budgets);
                 let input = |place: usize| PoolInput {
                     name: &self.pools[place].name,
                     phase: configs.get(place).map(|config| config.phase).unwrap_or_default(),
                     seen: readings[place].observation(resource.as_deref()),
                 };
                 let inputs: Vec<_> = (0..readings.len()).map(input).collect();
-                self.member.plan(&budgets, &mut self.model, &inputs, &mut report)
+                self.budget.plan(&budgets, &mut self.model, &inputs, &mut report)
             }
             Err(stale) => {
                 let each = self.pools.iter_mut().zip(&mut report.pools);
@@ -98,10 +99,17 @@ impl Worker {
             let (PoolReading::Gathered(read), Some(proposal)) = (&readings[place], proposal) else {
                 continue;
             };
-            match pool.review(round, read, &proposal, report).await {
+            match pool.review(round, configs[place], read, &proposal, report).await {
                 Ok(()) => decided.extend(report.decision.is_some().then_some((place, proposal))),
                 Err(stale) => readings[place] = pool.give_up(round, stale, report),
             }
+        }
+        let is_abandoned = |reading: &PoolReading| matches!(reading, PoolReading::Abandoned);
+        if readings.iter().all(is_abandoned) {
+            return;
+        }
+        for place in (0..readings.len()).filter(|place| is_abandoned(&readings[*place])) {
+            report.pools[place] = self.pools[place].last_report.clone();
         }
         let mut stored = Ok(());
         if !shared.shadow
@@ -120,23 +128,23 @@ impl Worker {
         }
 
         self.gauges.count_change(report.main());
-        if !readings.iter().any(|reading| matches!(reading, PoolReading::Abandoned)) {
-            self.publisher.publish(shared, autoscaler, &report, &self.model, round.now());
-            self.gauges.set(report, shared.shadow.then_some(self.pools[0].shadow.difference));
+        for (pool, report) in self.pools.iter_mut().zip(&report.pools) {
+            pool.last_report = PoolReport { scaled: None, ..report.clone() };
         }
+        self.publisher.publish(shared, autoscaler, &report, &self.model, round.now());
+        self.gauges.set(report, shared.shadow.then_some(self.pools[0].shadow.difference));
     }
 
     /// Gives each of the spec's pools a reconciler. An invalid spec removes none, as it may have lost a
     /// pool by mistake.
     fn follow_spec(&mut self, round: RoundInput) {
         let parsed = &round.autoscaler.parsed;
-        let valid = parsed.config.iter().flat_map(Config::pools).map(|pool| (&pool.name, &pool.target));
-        for (name, target) in valid.chain(parsed.targets.iter().map(|(name, target)| (name, target))) {
+        for (name, target) in &parsed.targets {
             let place = self.pools.iter().position(|pool| pool.name == *name).unwrap_or_else(|| {
                 self.pools.push(PoolReconciler::new(name));
                 self.pools.len() - 1
             });
-            self.pools[place].aim_at(round, target);
+            self.pools[place].set_target(round, target);
         }
         if let Some(config) = &parsed.config {
             let place = |pool: &PoolReconciler| config.pools().position(|config| config.name == pool.name);

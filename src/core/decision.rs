@@ -230,7 +230,7 @@ impl Basis {
 
 impl Proposal {
     /// Whether some of the load could not be seen, so that the demand may be higher than it says.
-    pub(super) fn lacks_readings(&self) -> bool {
+    pub fn lacks_readings(&self) -> bool {
         let is_incomplete = |load: &SignalLoad| {
             load.partial || load.unconfirmed || load.counts.is_some_and(|counts| counts.kept() > 0)
         };

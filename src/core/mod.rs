@@ -15,16 +15,15 @@ mod schedule;
 mod settings;
 mod snapshot;
 mod strategy;
-#[cfg(test)]
-mod tests;
 mod window;
 
 pub use budget::{
-    Budget, Claim, Control, Grant, Ledger, MemberEntry, MemberId, PoolGpus, allocate, budgets_naming,
+    Allotment, Budget, Claim, Control, Grant, Ledger, MemberEntry, MemberId, PoolGpus, allocate,
+    budgets_naming,
 };
 pub use checkpoint::{Checkpoint, Holding, Zero};
 pub use decision::{Basis, Forecast, Proposal, Reason, SloSizing, Step, TargetSizing, Way};
-pub use model::{MAIN_POOL, ModelState, Observation, PoolInput, PoolPlan, Under, plan};
+pub use model::{BudgetInput, MAIN_POOL, ModelState, Observation, PoolInput, PoolPlan, plan};
 pub use oscillation::OscillationDetector;
 pub use phase::Phase;
 pub use policy::{Bounds, Fallback, Hold, Limits, Objective, Pin, Policy, Signal, TargetValue};

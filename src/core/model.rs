@@ -9,9 +9,7 @@ use std::time::Duration;
 
 use super::budget::Claimant;
 use super::pool::{State, step};
-use super::{
-    Checkpoint, Claim, Grant, Ledger, MemberId, Partner, Phase, Policy, PoolGpus, Proposal, Snapshot,
-};
+use super::{Allotment, Checkpoint, Ledger, MemberId, Partner, Phase, Policy, PoolGpus, Proposal, Snapshot};
 
 /// The name of the pool that every model has.
 pub const MAIN_POOL: &str = "main";
@@ -32,7 +30,8 @@ pub enum Observation<'a> {
     },
     /// The spec is invalid or the workload is gone, but its pods could be counted.
     Unmanaged {
-        gpus_held: u32,
+        replicas: u32,
+        gpus: PoolGpus,
     },
     /// Nothing could be read, so it is taken to hold what it last held.
     Unreadable,
@@ -41,13 +40,13 @@ pub enum Observation<'a> {
 }
 
 /// The budget that a model is planned under.
-pub enum Under<'a> {
+pub enum BudgetInput<'a> {
     NoBudget,
     Budget {
         ledger: &'a mut Ledger,
         member: &'a MemberId,
     },
-    /// It was a member, but its budget cannot be read. It does not grow past its last grant.
+    /// It was a member, but its budget cannot be read. It does not grow past its last grant, or its first replica.
     UnreadableBudget,
 }
 
@@ -58,7 +57,7 @@ pub struct PoolPlan {
     /// stored before it is carried out.
     pub proposal: Option<Proposal>,
     /// Under a budget, what the pool asked for and got. The proposal is already cut to it.
-    pub share: Option<(Claim, Grant)>,
+    pub share: Option<Allotment>,
 }
 
 /// All that a model remembers from round to round.
@@ -89,7 +88,7 @@ impl ModelState {
         Self { pools: checkpoints.into_iter().map(pool).collect() }
     }
 
-    /// Each pool's, by name.
+    /// The name and checkpoint of each pool.
     pub fn checkpoints(&self) -> impl Iterator<Item = (&str, Checkpoint)> {
         let learnt = self.pools.iter().map(|pool| pool.state.learnt());
         self.facts().zip(learnt).map(|((name, facts), learnt)| (name, Checkpoint { learnt, ..facts }))
@@ -117,7 +116,12 @@ impl ModelState {
 
 /// One round of a whole model, and a plan for each of its `pools`. `now` is on the clock that all the
 /// members of its budget share.
-pub fn plan(model: &mut ModelState, pools: &[PoolInput], now: Duration, budget: Under) -> Vec<PoolPlan> {
+pub fn plan(
+    model: &mut ModelState,
+    pools: &[PoolInput],
+    now: Duration,
+    budget: BudgetInput,
+) -> Vec<PoolPlan> {
     model.align(pools);
     let mut plans: Vec<_> = pools.iter().map(|_| PoolPlan::default()).collect();
     for phase in Phase::IN_ORDER {
@@ -128,15 +132,17 @@ pub fn plan(model: &mut ModelState, pools: &[PoolInput], now: Duration, budget: 
         }
     }
     match budget {
-        Under::NoBudget => model.pools.iter_mut().for_each(|pool| pool.claimant.holding.granted = None),
-        Under::Budget { ledger, member } => share(&mut model.pools, pools, &mut plans, now, ledger, member),
-        Under::UnreadableBudget => {
+        BudgetInput::NoBudget => model.pools.iter_mut().for_each(|pool| pool.claimant.holding.granted = None),
+        BudgetInput::Budget { ledger, member } => {
+            share(&mut model.pools, pools, &mut plans, now, ledger, member)
+        }
+        BudgetInput::UnreadableBudget => {
             for ((pool, input), plan) in model.pools.iter_mut().zip(pools).zip(&mut plans) {
                 if let (Observation::Read { gpus, .. }, Some(proposal)) = (input.seen, &mut plan.proposal)
                     && gpus.per_replica > 0
                 {
                     let granted = pool.claimant.granted(gpus).unwrap_or(0);
-                    pool.state.limit(proposal, granted.max(proposal.current));
+                    pool.state.limit(proposal, granted.max(proposal.current).max(1));
                 }
             }
         }
@@ -155,7 +161,11 @@ fn step_pool(pool: &mut PoolState, seen: Observation, partner: Partner) -> Optio
             pool.as_partner = proposal.as_partner();
             return Some(proposal);
         }
-        Observation::Unmanaged { gpus_held } => (*held, pool.as_partner) = (gpus_held, Partner::UNKNOWN),
+        Observation::Unmanaged { replicas, gpus } => {
+            // Replicas that someone has added since count only once their pods exist.
+            *held = gpus.taken_by(replicas).min(*held).max(gpus.held);
+            pool.as_partner = Partner::UNKNOWN;
+        }
         Observation::Unreadable => pool.as_partner = Partner::UNKNOWN,
         Observation::Abandoned => {}
     }
@@ -191,7 +201,7 @@ fn share(
     ledger.post(member, pools.iter().map(|pool| &pool.name).zip(claims.iter().copied()));
     for (place, (pool, plan)) in pools.iter_mut().zip(plans).enumerate() {
         plan.share = claims[place].and_then(|_| ledger.grant(member, place, now));
-        let Some((claim, grant)) = &plan.share else { continue };
+        let Some(Allotment { claim, grant }) = &plan.share else { continue };
         pool.claimant.note_grant(claim, grant);
         plan.proposal.iter_mut().for_each(|proposal| pool.state.limit(proposal, grant.replicas));
     }

@@ -61,7 +61,12 @@ pub async fn set(api: &Api, namespace: &str, name: &str, hold: Option<Hold>) -> 
 pub async fn budget_obstacle(api: &Api, namespace: &str, name: &str, pinned: u32) -> Option<String> {
     let (autoscalers, began) = (api.of_kind(&list::resource(), Some(namespace)), tokio::time::Instant::now());
     loop {
-        let status = Status::of(&read(|| autoscalers.get(name)).await.ok()?.data);
+        let status = match read(|| autoscalers.get(name)).await {
+            Ok(autoscaler) => Status::of(&autoscaler.data),
+            Err(error) => {
+                return Some(format!("a GPUBudget may allow fewer, and its status cannot be read: {error}"));
+            }
+        };
         status.condition("GPUBudget")?;
         let said = status.condition("ScalingActive").and_then(|active| pin_answer(&active.message, pinned));
         match said {

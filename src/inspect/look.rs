@@ -10,7 +10,7 @@ use crate::api::status::Decision;
 use crate::api::{Config, PoolConfig, Source};
 use crate::cluster::{Members, Scale, Trouble};
 use crate::core::{
-    ModelState, Observation, Policy, PoolGpus, PoolInput, Proposal, SignalLoad, Snapshot, Under, plan,
+    BudgetInput, ModelState, Observation, Policy, PoolGpus, PoolInput, Proposal, SignalLoad, Snapshot, plan,
 };
 use crate::metrics::Found;
 use crate::sources::{Collector, Context, Lengths, Replies, Reply, Survey};
@@ -69,7 +69,7 @@ pub struct Why {
 }
 
 /// A pool that could be found, with what reading it takes.
-struct Reader<'a> {
+struct PoolReader<'a> {
     config: &'a PoolConfig,
     policy: Policy,
     scale: Scale,
@@ -85,7 +85,7 @@ pub async fn look(
     config: &Config,
     mut model: ModelState,
 ) -> Vec<Result<Look, Trouble>> {
-    let mut readers = join_all(config.pools().map(|pool| Reader::new(context, namespace, pool))).await;
+    let mut readers = join_all(config.pools().map(|pool| PoolReader::new(context, namespace, pool))).await;
     let mut rounds = 0;
     loop {
         let now = BETWEEN_ROUNDS * rounds;
@@ -95,7 +95,7 @@ pub async fn look(
         let input = |place: usize| {
             let PoolConfig { name, phase, .. } = &config.pools().as_slice()[place];
             let seen = match (&readers[place], &read[place]) {
-                (Ok(Reader { policy, .. }), Some((_, snapshot))) => {
+                (Ok(PoolReader { policy, .. }), Some((_, snapshot))) => {
                     Observation::Read { policy, snapshot, gpus: PoolGpus::default() }
                 }
                 _ => Observation::Unreadable,
@@ -103,7 +103,7 @@ pub async fn look(
             PoolInput { name, phase: *phase, seen }
         };
         let inputs: Vec<_> = (0..read.len()).map(input).collect();
-        let plans = plan(&mut model, &inputs, now, Under::NoBudget);
+        let plans = plan(&mut model, &inputs, now, BudgetInput::NoBudget);
         let results: Vec<_> =
             read.into_iter().zip(plans).map(|(read, plan)| Some((read?.0, plan.proposal?))).collect();
         let is_awaited = |(replies, load): (&Replies, &SignalLoad)| {
@@ -115,18 +115,19 @@ pub async fn look(
             .flat_map(|(survey, proposal)| survey.sources.iter().zip(&proposal.loads));
         rounds += 1;
         if rounds == MOST_ROUNDS || !loads.any(is_awaited) {
-            let finish = async |(reader, result): (Result<Reader, Trouble>, Option<(Survey, Proposal)>)| {
-                let reader = reader?;
-                let (survey, proposal) = result.expect("a pool that was read has a proposal");
-                Ok(reader.finish(context, namespace, &survey, &proposal).await)
-            };
+            let finish =
+                async |(reader, result): (Result<PoolReader, Trouble>, Option<(Survey, Proposal)>)| {
+                    let reader = reader?;
+                    let (survey, proposal) = result.expect("a pool that was read has a proposal");
+                    Ok(reader.finish(context, namespace, &survey, &proposal).await)
+                };
             return join_all(readers.into_iter().zip(results).map(finish)).await;
         }
         tokio::time::sleep(BETWEEN_ROUNDS).await;
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> PoolReader<'a> {
     async fn new(context: &Arc<Context>, namespace: &str, config: &'a PoolConfig) -> Result<Self, Trouble> {
         let (scale, members) = Members::list(&context.api, namespace, &config.target).await?;
         let collector = Collector::new(context.clone(), namespace, config).unpaced();

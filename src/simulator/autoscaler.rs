@@ -12,8 +12,8 @@ use super::pod::Latency;
 use super::replay::Scaler;
 use crate::api::status::SloStatus;
 use crate::core::{
-    self, ModelState, Observation, OscillationDetector, Phase, Policy, PoolGpus, PoolInput, PoolPlan,
-    Snapshot, Under, plan,
+    self, BudgetInput, ModelState, Observation, OscillationDetector, Phase, Policy, PoolGpus, PoolInput,
+    PoolPlan, Snapshot, plan,
 };
 
 /// A model with `N` pools.
@@ -105,7 +105,7 @@ impl<'a, const N: usize> Autoscaler<'a, N> {
     }
 
     /// The replicas to set in each pool.
-    pub(super) fn round(&mut self, seconds: f64, clusters: [&Cluster; N], budget: Under) -> [u32; N] {
+    pub(super) fn round(&mut self, seconds: f64, clusters: [&Cluster; N], budget: BudgetInput) -> [u32; N] {
         let now = Duration::from_secs_f64(seconds);
         self.pools.iter_mut().zip(clusters).for_each(|(pool, cluster)| pool.sample(now, cluster));
         self.plans = plan(&mut self.state, &self.pools.each_ref().map(PoolSampler::input), now, budget);
@@ -117,7 +117,7 @@ impl<'a, const N: usize> Autoscaler<'a, N> {
 
     /// Whether a budget gave the last round less than it would have set.
     pub(super) fn is_held_back(&self) -> bool {
-        self.plans.iter().flat_map(|plan| plan.share).any(|(claim, grant)| grant.replicas < claim.next)
+        self.plans.iter().flat_map(|plan| plan.share).any(|share| share.is_held_back())
     }
 
     /// What a strategy with an objective last worked out, for the pool that requests reach last.
@@ -138,7 +138,7 @@ impl Scaler for Autoscaler<'_> {
     }
 
     fn decide(&mut self, seconds: f64, cluster: &Cluster) -> u32 {
-        self.round(seconds, [cluster], Under::NoBudget)[0]
+        self.round(seconds, [cluster], BudgetInput::NoBudget)[0]
     }
 
     fn latencies(&self) -> Vec<Latency> {

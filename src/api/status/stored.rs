@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::Status;
 use super::decision::BY_BUDGET;
-use crate::api::{Config, PREFILL_POOL, PoolConfig, TargetRef};
+use crate::api::pools::OTHER_POOLS;
+use crate::api::{Config, PoolConfig, TargetRef};
 use crate::core::{Checkpoint, Holding, MAIN_POOL, ModelState, Zero};
 
 impl TargetRef {
@@ -41,22 +42,31 @@ impl Status {
             main.gpus = self.inferred_gpus();
         }
         let other = |pool| Some((pool, Checkpoint::deserialize(stored?.get(pool)?).ok()?));
-        ModelState::resume([(MAIN_POOL, main)].into_iter().chain(other(PREFILL_POOL)))
+        ModelState::resume([(MAIN_POOL, main)].into_iter().chain(OTHER_POOLS.into_iter().filter_map(other)))
     }
 
     /// Whether the two checkpoints agree in all but what is learnt, which drifts.
     pub fn has_the_facts_of(&self, other: &Self) -> bool {
         fn facts(status: &Status) -> impl Iterator<Item = Option<&Value>> {
             let main = status.checkpoint.as_ref();
-            let pools = [main, main.and_then(|main| main.get(PREFILL_POOL))];
-            pools.into_iter().flat_map(|pool| ["zero", "percent", "gpus"].map(|fact| pool?.get(fact)))
+            let others = OTHER_POOLS.map(|pool| main?.get(pool));
+            [main]
+                .into_iter()
+                .chain(others)
+                .flat_map(|pool| ["zero", "percent", "gpus"].map(|fact| pool?.get(fact)))
         }
         facts(self).eq(facts(other))
     }
 
     fn inferred_gpus(&self) -> Holding {
-        let gpus = |gpus: i64| u32::try_from(gpus).unwrap_or(0);
-        let of_pods = self.gpus.map_or(0, |gpus| gpus.held.max(gpus.ordered));
+        // The status adds up all the pools' GPUs, and this is the main pool's part.
+        let ordered = self
+            .actual_scale
+            .zip(self.gpus)
+            .map(|(replicas, gpus)| replicas.unsigned_abs().saturating_mul(gpus.per_replica));
+        let most = ordered.filter(|_| self.other_pools().next().is_some()).unwrap_or(u32::MAX);
+        let gpus = |gpus: i64| u32::try_from(gpus).unwrap_or(0).min(most);
+        let of_pods = self.gpus.map_or(0, |gpus| gpus.held.max(gpus.ordered).min(most));
         match self.budget.as_ref().map(|budget| &budget.share) {
             Some(share) => Holding { granted: Some(gpus(share.granted)), held: gpus(share.held) },
             None => Holding { granted: None, held: of_pods },

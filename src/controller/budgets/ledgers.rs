@@ -1,4 +1,4 @@
-//! The ledger of each budget that has members, and the roll call that tells it whom to wait for.
+//! The ledger of each budget that has members, and the task that tells a new ledger whom to wait for.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -11,13 +11,24 @@ use crate::core::{Ledger, MemberId};
 
 /// By the budget's uid. A ledger goes with its last member, so a new term as leader starts with none.
 #[derive(Default)]
-pub struct Ledgers(Mutex<HashMap<String, Ledger>>);
+pub struct Ledgers(Mutex<HashMap<String, VersionedLedger>>);
+
+struct VersionedLedger {
+    ledger: Ledger,
+    /// Of the budget whose terms it has. A caller may hold an older copy than another caller has brought.
+    generation: Option<i64>,
+}
 
 impl Ledgers {
     pub fn with<R>(&self, budget: &CachedBudget, terms: &Terms, act: impl FnOnce(&mut Ledger) -> R) -> R {
         let mut ledgers = lock(&self.0);
-        let ledger = ledgers.entry(budget.uid.clone()).or_insert_with(|| Ledger::new(terms.budget.clone()));
-        ledger.set_budget(&terms.budget);
+        let new =
+            || VersionedLedger { ledger: Ledger::new(terms.budget.clone()), generation: budget.generation };
+        let VersionedLedger { ledger, generation } = ledgers.entry(budget.uid.clone()).or_insert_with(new);
+        if budget.generation > *generation {
+            *generation = budget.generation;
+            ledger.set_budget(&terms.budget);
+        }
         let outcome = act(ledger);
         if ledger.is_empty() {
             ledgers.remove(&budget.uid);
@@ -27,12 +38,12 @@ impl Ledgers {
 
     pub fn withdraw(&self, budget_uid: &str, member: &MemberId) {
         let mut ledgers = lock(&self.0);
-        ledgers.get_mut(budget_uid).into_iter().for_each(|ledger| ledger.withdraw(member));
-        ledgers.retain(|_, ledger| !ledger.is_empty());
+        ledgers.get_mut(budget_uid).into_iter().for_each(|one| one.ledger.withdraw(member));
+        ledgers.retain(|_, one| !one.ledger.is_empty());
     }
 }
 
-pub async fn call_the_roll(shared: Arc<Shared>) {
+pub async fn start_ledgers(shared: Arc<Shared>) {
     loop {
         tokio::time::sleep(shared.interval / 2).await;
         let budgets = shared.watches.budgets().unwrap_or_default();
@@ -41,7 +52,7 @@ pub async fn call_the_roll(shared: Arc<Shared>) {
             if shared.ledgers.with(budget, terms, |ledger| ledger.is_starting() && !ledger.is_empty())
                 && let Some(expected) = governed_by(&shared, &budgets, budget, terms)
             {
-                shared.ledgers.with(budget, terms, |ledger| ledger.roll_call(&expected));
+                shared.ledgers.with(budget, terms, |ledger| ledger.check_reports(&expected));
             }
         }
     }

@@ -2,11 +2,12 @@
 //! rules are all in `core::budget`.
 
 mod cached;
+mod client;
 mod ledgers;
-mod member;
+mod messages;
 pub mod metrics;
 pub mod status;
 
 pub use self::cached::{CachedBudget, KnownBudgets};
-pub use self::ledgers::{Ledgers, call_the_roll};
-pub use self::member::Member;
+pub use self::client::BudgetClient;
+pub use self::ledgers::{Ledgers, start_ledgers};

@@ -17,7 +17,7 @@ use crate::api::joined;
 use crate::cluster::{ApiError, FIELD_MANAGER, json_patch, once};
 use crate::controller::Shared;
 use crate::controller::condition::ConditionState;
-use crate::core::{Claim, Control, Grant, MemberId};
+use crate::core::{Allotment, Claim, Control, Grant, MemberId};
 
 /// A large status is written less often.
 const PAUSE_PER_MEMBER: Duration = Duration::from_millis(20);
@@ -80,13 +80,15 @@ fn status(
     let claims: Vec<_> = shared.ledgers.with(budget, terms, |ledger| {
         let is_complete = ledger.has_heard_all()
             || (ledger.is_empty() && governed_by(shared, budgets, budget, terms)?.is_empty());
-        is_complete.then(|| ledger.all(now).map(|(id, claim, grant)| (id.clone(), claim, grant)).collect())
+        is_complete.then(|| ledger.all(now).map(|(id, allotment)| (id.clone(), allotment)).collect())
     })?;
     let mut shares = BTreeMap::<_, (i32, Share)>::new();
-    for (owner, claim, grant) in &claims {
+    for (owner, allotment) in &claims {
         let (priority, share) = shares.entry(owner).or_default();
-        (*priority, *share) =
-            (terms.budget.entries[claim.entry].priority, Share::from((*claim, *grant)).plus(share));
+        (*priority, *share) = (
+            terms.budget.entry_for(owner).map_or(0, |entry| terms.budget.entries[entry].priority),
+            Share::from(*allotment).plus(share),
+        );
     }
     let total = shares
         .values()
@@ -116,13 +118,13 @@ fn fault(
     budgets: &KnownBudgets,
     budget: &CachedBudget,
     terms: &Terms,
-    claims: &[(MemberId, Claim, Grant)],
+    claims: &[(MemberId, Allotment)],
 ) -> Option<ConditionState> {
     let is_fixed = |claim: &Claim| claim.control == Control::Unmanaged;
     let gpus = |replicas: &dyn Fn(&Claim, &Grant) -> u32| {
-        claims
-            .iter()
-            .fold(0_u64, |sum, (_, claim, grant)| sum.saturating_add(claim.gpus(replicas(claim, grant))))
+        claims.iter().fold(0_u64, |sum, (_, Allotment { claim, grant })| {
+            sum.saturating_add(claim.gpus(replicas(claim, grant)))
+        })
     };
     let granted = gpus(&|_, grant| grant.granted);
     if granted > terms.budget.gpus.into() {
@@ -149,7 +151,7 @@ fn fault(
             other.name, one.namespace, one.name
         ))
     });
-    let without = claims.iter().filter(|(_, claim, _)| claim.gpus_per_replica == 0).map(|(owner, ..)| {
+    let without = claims.iter().filter(|(_, one)| one.claim.gpus_per_replica == 0).map(|(owner, _)| {
         format!(
             "the pods of {}/{} ask for no {}, and are not limited",
             owner.namespace, owner.name, terms.resource

@@ -21,6 +21,8 @@ use crate::core::{Observation, OscillationDetector, PoolGpus, Proposal};
 pub struct PoolReconciler {
     pub name: String,
     pub shadow: Shadow,
+    /// It stands while the pool's rounds are abandoned and another pool's go on.
+    pub last_report: PoolReport,
     /// Nothing until a spec has named a valid one. It outlives a later spec that does not.
     target: Option<Target>,
     sources: Option<SourceReader>,
@@ -67,9 +69,13 @@ impl PoolReading {
                 gpus: gpus(&read.survey.members, &read.view.scale),
             },
             Self::Located(found) => Observation::Unmanaged {
-                gpus_held: gpus(&found.members, &found.view.scale).taken_by(found.view.scale.replicas),
+                replicas: found.view.scale.replicas,
+                gpus: gpus(&found.members, &found.view.scale),
             },
-            Self::Orphaned(devices) => Observation::Unmanaged { gpus_held: count(devices) },
+            Self::Orphaned(devices) => {
+                let gpus = PoolGpus { held: count(devices), ..PoolGpus::default() };
+                Observation::Unmanaged { replicas: 0, gpus }
+            }
             Self::Unreadable => Observation::Unreadable,
             Self::Abandoned => Observation::Abandoned,
         }
@@ -81,6 +87,7 @@ impl PoolReconciler {
         Self {
             name: name.to_owned(),
             shadow: Shadow::default(),
+            last_report: PoolReport { name: name.to_owned(), ..PoolReport::default() },
             target: None,
             sources: None,
             notes: WorkloadNotes::default(),
@@ -89,7 +96,11 @@ impl PoolReconciler {
         }
     }
 
-    pub fn aim_at(&mut self, round: RoundInput, reference: &TargetRef) {
+    pub fn blank_report(&self) -> PoolReport {
+        PoolReport { name: self.name.clone(), ..PoolReport::default() }
+    }
+
+    pub fn set_target(&mut self, round: RoundInput, reference: &TargetRef) {
         if self.target.as_ref().is_none_or(|target| target.written != *reference) {
             self.target = Some(Target::new(round.shared, &round.autoscaler.namespace, reference));
             (self.sources, self.notes, self.pods) = Default::default();
@@ -170,6 +181,7 @@ impl PoolReconciler {
     pub async fn review(
         &mut self,
         round: RoundInput<'_>,
+        config: &PoolConfig,
         read: &Gathered,
         proposal: &Proposal,
         report: &mut PoolReport,
@@ -215,6 +227,13 @@ impl PoolReconciler {
             Some(diagnosis) => ConditionState::no("Oscillating", diagnosis),
             None => ConditionState::yes("NoOscillation", "the fleet does not keep reversing direction"),
         };
+        report.drains = self.notes.draining.check(shared, &autoscaler.namespace, config, &survey.members);
+        if !shared.shadow {
+            let hpa = shared.watches.hpa_on(&autoscaler.namespace, target);
+            report.sole_writer = self.notes.actor.writers.check(round.now(), target, view, hpa);
+        }
+        // Looking at this may take a request, which waits until the replicas have been set.
+        report.capacity.clone_from(&self.last_report.capacity);
         Ok(())
     }
 
@@ -234,12 +253,9 @@ impl PoolReconciler {
         report: &mut PoolReport,
     ) {
         let (RoundInput { shared, autoscaler, .. }, Some(target)) = (round, &mut self.target) else { return };
-        let (WorkloadNotes { actor, capacity, draining, .. }, members) = (&mut self.notes, &survey.members);
+        let (WorkloadNotes { actor, capacity, .. }, members) = (&mut self.notes, &survey.members);
         let (namespace, now) = (autoscaler.namespace.as_str(), round.now());
-        report.drains = draining.check(shared, namespace, config, members);
         if !shared.shadow {
-            let hpa = shared.watches.hpa_on(namespace, &target.reference);
-            report.sole_writer = actor.writers.check(now, &target.reference, view, hpa);
             let idlest_of = config.remove_idlest_first.then_some(&members.servers[..]);
             actor.act(shared, ScaleOrder { proposal, view, idlest_of, stored }, target, report).await;
         }

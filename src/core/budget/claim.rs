@@ -39,6 +39,20 @@ pub struct Grant {
     pub minimum: u32,
 }
 
+/// A claim, with what it was granted.
+#[derive(Clone, Copy, Debug)]
+pub struct Allotment {
+    pub claim: Claim,
+    pub grant: Grant,
+}
+
+impl Allotment {
+    /// Whether the pool gets fewer replicas than it would have set.
+    pub fn is_held_back(&self) -> bool {
+        self.grant.replicas < self.claim.next
+    }
+}
+
 impl Claim {
     pub fn gpus(&self, replicas: u32) -> u64 {
         u64::from(replicas) * u64::from(self.gpus_per_replica)

@@ -10,8 +10,10 @@ use std::time::Duration;
 use super::claim::{Claim, Control, Grant};
 use crate::core::{Holding, Policy, Proposal};
 
-/// How long first readings may take, and how long a demand stands when later ones fail.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a pool's first readings may take, before it counts as blind.
+const FIRST_READINGS: Duration = Duration::from_secs(30);
+/// How long its last demand stands once its readings fail.
+const DEMAND_STANDS: Duration = Duration::from_secs(30);
 
 /// A pool's GPUs, of the kind that its budget counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,11 +67,11 @@ impl Claimant {
         let mut demand = proposal.demand.min(proposal.need.max(granted.unwrap_or(0)));
         match self.last_demand {
             _ if !is_blind => self.last_demand = Some((now, demand)),
-            Some((then, last)) if now < then + PATIENCE => demand = demand.max(last),
+            Some((then, last)) if now < then + DEMAND_STANDS => demand = demand.max(last),
             _ => {}
         }
         let keeps_its_grant = hold.is_some() || is_blind || (self.is_resumed && age < policy.settings.window);
-        let is_measuring = self.last_demand.is_none() && current > 0 && age < PATIENCE;
+        let is_measuring = self.last_demand.is_none() && current > 0 && age < FIRST_READINGS;
         Claim {
             entry: 0,
             gpus_per_replica: gpus.per_replica,

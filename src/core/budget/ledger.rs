@@ -1,10 +1,10 @@
 //! One budget's latest claims, for members whose rounds come at different moments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::claim::{Claim, Control, Grant};
+use super::claim::{Allotment, Claim, Control, Grant};
 use super::membership::{Budget, MemberId};
 use super::shares::{allocate, free_gpus};
 
@@ -12,13 +12,15 @@ use super::shares::{allocate, free_gpus};
 const RESERVED_FOR: Duration = Duration::from_secs(30);
 /// What a member won from an equal is its own for this long, which covers a usual start-up.
 const WON_FOR: Duration = Duration::from_secs(300);
-/// The two above are looked at this often.
+/// The grants are worked out at least this often, so that reservations and wins run out on time.
 const REFRESH: Duration = Duration::from_secs(1);
 
 pub struct Ledger {
     budget: Arc<Budget>,
     members: BTreeMap<MemberId, BudgetMember>,
-    heard: Heard,
+    reported: Reported,
+    /// While it is starting: the members that were there at first, and still are.
+    awaited: Option<BTreeSet<MemberId>>,
     /// When the grants were worked out, unless a claim has changed since.
     allocated: Option<Duration>,
     /// More GPUs were held then than the pool has, by hand or by minimums.
@@ -27,12 +29,12 @@ pub struct Ledger {
 
 /// How much a new ledger knows of the members that were there before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Heard {
-    /// Nobody knows which GPUs are free, so nothing grows and nothing is cut.
-    NotFromAll,
+enum Reported {
+    /// Nobody knows which GPUs are free, so nothing is cut and only minimums grow.
+    NotAll,
     /// Nobody knows what is fair, so nothing is cut.
-    WhatAllHold,
-    WhatAllNeed,
+    AllHoldings,
+    AllDemands,
 }
 
 struct BudgetMember {
@@ -45,9 +47,9 @@ struct BudgetMember {
 struct LedgerEntry {
     claim: Claim,
     grant: Grant,
-    /// These count as ordered.
+    /// The size that it was last let grow to. Its GPUs count as held until the write has been seen.
     reserved: Expiring,
-    /// These were won from an equal.
+    /// The size that it was granted when an equal was cut for it.
     won: Expiring,
 }
 
@@ -82,51 +84,54 @@ impl Ledger {
         Self {
             budget,
             members: BTreeMap::new(),
-            heard: Heard::NotFromAll,
+            reported: Reported::NotAll,
+            awaited: None,
             allocated: None,
             is_overdrawn: false,
         }
     }
 
-    /// Takes up an edit. New entries may bring new members, and all must be heard again.
+    /// Takes up an edit. New entries may bring new members, and all must report again.
     pub fn set_budget(&mut self, budget: &Arc<Budget>) {
         if self.budget == *budget {
             return;
         }
         if self.budget.entries != budget.entries {
-            self.heard = Heard::NotFromAll;
+            (self.reported, self.awaited) = (Reported::NotAll, None);
             self.members
                 .retain(|id, member| budget.entry_for(id).map(|entry| member.entry = entry).is_some());
         }
         (self.budget, self.allocated) = (budget.clone(), None);
     }
 
-    /// Whether it still waits for a [`Self::roll_call`] that finds every member's demand.
+    /// Whether it still waits for a [`Self::check_reports`] that finds every member's demand.
     pub fn is_starting(&self) -> bool {
-        self.heard < Heard::WhatAllNeed
+        self.reported < Reported::AllDemands
     }
 
     /// Whether the GPUs that every member holds are known.
     pub fn has_heard_all(&self) -> bool {
-        self.heard > Heard::NotFromAll
+        self.reported > Reported::NotAll
     }
 
-    /// Checks the claims against `expected`, the autoscalers that the budget governs. Once all have been
-    /// heard, a later one holds nobody up, or any tenant could stall the budget by creating autoscalers.
-    pub fn roll_call<'a>(&mut self, expected: impl IntoIterator<Item = &'a MemberId>) {
+    /// Checks the claims against `expected`, the autoscalers that the budget governs. Only those of
+    /// the first call are waited for, or any tenant could stall the budget by creating autoscalers.
+    pub fn check_reports<'a>(&mut self, expected: impl IntoIterator<Item = &'a MemberId>) {
+        let before = self.awaited.take();
+        let is_awaited = |id: &&MemberId| before.as_ref().is_none_or(|before| before.contains(id));
+        let awaited: BTreeSet<_> = expected.into_iter().filter(is_awaited).cloned().collect();
         let of_pool = |(_, entry): &(_, Option<LedgerEntry>)| match entry {
-            None => Heard::NotFromAll,
-            Some(entry) if entry.claim.control == Control::Measuring => Heard::WhatAllHold,
-            Some(_) => Heard::WhatAllNeed,
+            None => Reported::NotAll,
+            Some(entry) if entry.claim.control == Control::Measuring => Reported::AllHoldings,
+            Some(_) => Reported::AllDemands,
         };
         let of_member = |id| {
             let pools = self.members.get(id).and_then(|member| member.pools.iter().map(of_pool).min());
-            pools.unwrap_or(Heard::NotFromAll)
+            pools.unwrap_or(Reported::NotAll)
         };
-        let heard = expected.into_iter().map(of_member).min().unwrap_or(Heard::WhatAllNeed);
-        if heard > self.heard {
-            (self.heard, self.allocated) = (heard, None);
-        }
+        let reported = awaited.iter().map(of_member).min().unwrap_or(Reported::AllDemands);
+        self.reported = self.reported.max(reported);
+        self.awaited = self.is_starting().then_some(awaited);
     }
 
     /// Records a member's pools. One that comes with no claim keeps its last.
@@ -145,7 +150,7 @@ impl Ledger {
             let mut entry = before.extract_if(.., |(old, _)| old == name).next().and_then(|(_, entry)| entry);
             if let Some(claim) = claim.filter(|claim| entry.is_none_or(|entry| entry.claim != *claim)) {
                 let entry = entry.get_or_insert_default();
-                // A write holds only for the version that it was based on, so any change settles what became of it.
+                // Once the size is seen to have changed, an earlier write has landed or never will.
                 if (claim.current, claim.gpus(1)) != (entry.claim.current, entry.claim.gpus(1)) {
                     entry.reserved = Expiring::default();
                 }
@@ -162,27 +167,28 @@ impl Ledger {
         }
     }
 
+    pub fn priority(&self, claim: &Claim) -> i32 {
+        self.budget.entries[claim.entry].priority
+    }
+
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }
 
     /// Each pool's claim and grant, as things stand.
-    pub fn all(&mut self, now: Duration) -> impl Iterator<Item = (&MemberId, Claim, Grant)> {
+    pub fn all(&mut self, now: Duration) -> impl Iterator<Item = (&MemberId, Allotment)> {
         self.allocate(now);
         self.members.iter().flat_map(|(id, member)| {
             let entries = member.pools.iter().flat_map(|(_, entry)| entry);
-            entries.map(move |entry| (id, Claim { entry: member.entry, ..entry.claim }, entry.grant))
+            entries.map(move |entry| {
+                (id, Allotment { claim: Claim { entry: member.entry, ..entry.claim }, grant: entry.grant })
+            })
         })
     }
 
     /// The grant for the claim that a member has just posted for one of its pools, which it will carry
     /// out. It comes with that claim as it then counts.
-    pub(in crate::core) fn grant(
-        &mut self,
-        id: &MemberId,
-        pool: usize,
-        now: Duration,
-    ) -> Option<(Claim, Grant)> {
+    pub(in crate::core) fn grant(&mut self, id: &MemberId, pool: usize, now: Duration) -> Option<Allotment> {
         self.allocate(now);
         let member = self.members.get_mut(id)?;
         let entry = member.pools.get_mut(pool)?.1.as_mut()?;
@@ -192,11 +198,13 @@ impl Ledger {
             // GPUs that were reserved for a write that failed are no longer there to be had.
             grant.replicas = grant.replicas.min(claim.current.max(grant.minimum));
         }
-        grant.replicas = match self.heard {
+        grant.replicas = match self.reported {
             _ if claim.gpus_per_replica == 0 => claim.next,
-            Heard::NotFromAll => unchanged,
-            Heard::WhatAllHold => grant.replicas.max(unchanged),
-            Heard::WhatAllNeed => grant.replicas,
+            // A member that has not reported may be about to claim its guarantee.
+            Reported::NotAll if self.budget.guarantees_another_than(member.entry) => unchanged,
+            Reported::NotAll => unchanged.max(grant.minimum.min(claim.next)),
+            Reported::AllHoldings => grant.replicas.max(unchanged),
+            Reported::AllDemands => grant.replicas,
         };
         if grant.replicas > claim.current {
             let replicas = grant.replicas.max(entry.reserved.at(now));
@@ -205,9 +213,9 @@ impl Ledger {
         let gpus_held = entry.claim_at(now).gpus_held;
         let counted = Claim { entry: member.entry, gpus_held, ..claim };
         if grant.replicas < unchanged {
-            self.note_winners(self.budget.entries[counted.entry].priority, now);
+            self.note_winners(self.priority(&counted), now);
         }
-        Some((counted, grant))
+        Some(Allotment { claim: counted, grant })
     }
 
     /// The equals who gain by a cut keep their gain. That holds from the cut on, or the loser could win its

@@ -30,6 +30,10 @@ pub struct MemberId {
 }
 
 impl Budget {
+    pub(super) fn guarantees_another_than(&self, own: usize) -> bool {
+        self.entries.iter().enumerate().any(|(place, entry)| place != own && entry.guaranteed > 0)
+    }
+
     /// The place of the entry that covers an autoscaler. One that names it comes before its namespace's.
     pub fn entry_for(&self, member: &MemberId) -> Option<usize> {
         let find = |name: Option<&str>| {

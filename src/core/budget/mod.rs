@@ -10,7 +10,7 @@ mod ledger;
 mod membership;
 mod shares;
 
-pub use claim::{Claim, Control, Grant};
+pub use claim::{Allotment, Claim, Control, Grant};
 pub(super) use claimant::Claimant;
 pub use claimant::PoolGpus;
 pub use ledger::Ledger;

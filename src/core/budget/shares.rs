@@ -28,18 +28,19 @@ pub fn allocate(claims: &[Claim], budget: &Budget) -> Vec<Grant> {
 
     // What cannot be cut is granted whatever the pool's size. So is a minimum that has yet to be
     // reached, unless its extra pods could take GPUs that another entry is guaranteed.
-    let guarantees = budget.entries.iter().filter(|entry| entry.guaranteed > 0).count();
+    let is_guaranteed = |entry: &MemberEntry| entry.guaranteed > 0;
+    let guarantees = budget.entries.iter().filter(|entry| is_guaranteed(entry)).count();
     let fixed = |(place, claim): (usize, &Claim)| match claim.control {
         _ if claim.gpus_per_replica == 0 => claim.asked(),
         Control::Unmanaged => claim.demand,
-        _ if guarantees > usize::from(budget.entries[claim.entry].guaranteed > 0) => {
+        _ if guarantees > usize::from(is_guaranteed(&budget.entries[claim.entry])) => {
             minimum(place).min(claim.current)
         }
         _ => minimum(place),
     };
     let mut shares = Shares { claims, granted: claims.iter().enumerate().map(fixed).collect() };
 
-    // Other entries' minimums are not taken off here, and so cannot shrink a guarantee.
+    // Guarantees are taken from the whole pool. A guarantee of 12 in 16 holds beside a minimum of 8.
     let mut unpromised = u64::from(budget.gpus);
     for (entry, places) in &by_entry {
         let due = u64::from(entry.guaranteed).min(unpromised);
@@ -77,11 +78,12 @@ pub fn allocate(claims: &[Claim], budget: &Budget) -> Vec<Grant> {
 /// goes to replicas that are running before any others, so that it does not move from model to model.
 fn find_essentials(claims: &[Claim], entry: &MemberEntry, places: &[usize], essential: &mut [u32]) {
     let mut left = entry.minimum_limit.map_or(u64::MAX, u64::from);
-    for (must_run, most) in [(true, 1), (true, u32::MAX), (false, 1), (false, u32::MAX)] {
+    let running_first: fn(&Claim) -> u32 = |claim| claim.current.min(1);
+    let [running, first, all]: [fn(&Claim) -> u32; 3] = [|claim| claim.current, |_| 1, |_| u32::MAX];
+    for most in [running_first, running, first, all] {
         for &place in places.iter().filter(|place| claims[**place].control != Control::Unmanaged) {
             let claim = &claims[place];
-            let wanted = claim.min.min(claim.asked()).max(claim.demand.min(1)).min(most);
-            let wanted = if must_run { wanted.min(claim.current) } else { wanted };
+            let wanted = claim.min.min(claim.asked()).max(claim.demand.min(1)).min(most(claim));
             let fitting = left.checked_div(claim.gpus(1)).unwrap_or(u64::MAX);
             let more = u64::from(wanted.saturating_sub(essential[place])).min(fitting) as u32;
             essential[place] += more;
@@ -119,15 +121,16 @@ impl Shares<'_> {
     /// Returns the GPUs that are left.
     fn give(&mut self, places: &[usize], mut gpus: u64, most: impl Fn(usize) -> u32) -> u64 {
         let next = |place: usize, granted: u32| {
-            (granted < most(place)).then(|| Reverse((Turn::after(&self.claims[place], granted), place)))
+            (granted < most(place))
+                .then(|| Reverse((ServiceOrder::after(&self.claims[place], granted), place)))
         };
-        let mut turns: BinaryHeap<_> =
+        let mut queue: BinaryHeap<_> =
             places.iter().filter_map(|place| next(*place, self.granted[*place])).collect();
-        while let Some(Reverse((_, place))) = turns.pop() {
+        while let Some(Reverse((_, place))) = queue.pop() {
             if let Some(rest) = gpus.checked_sub(self.claims[place].gpus(1)) {
                 gpus = rest;
                 self.granted[place] += 1;
-                turns.extend(next(place, self.granted[place]));
+                queue.extend(next(place, self.granted[place]));
             }
         }
         gpus
@@ -137,13 +140,13 @@ impl Shares<'_> {
 /// When a replica is served among equals. Each number is the part of the demand that it would meet, as a
 /// float's bits, which order as the float does.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum ServiceOrder {
     Kept(u64),
     FirstReplica { must_start: bool },
     InProportion(u64),
 }
 
-impl Turn {
+impl ServiceOrder {
     /// A running replica comes up almost one replica sooner than a new one. Loads that merely waver then
     /// move nothing, and equal demands still end within one replica of each other.
     fn after(claim: &Claim, granted: u32) -> Self {

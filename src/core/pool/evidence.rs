@@ -93,7 +93,7 @@ impl PodCounts {
 impl SignalLoad {
     /// The fleet total, with the pods that gave no value filled in. Two pods at twice the target and
     /// two that are still loading are four replicas' worth: not two, and not eight.
-    pub(in crate::core) fn total(&self, measured: f64, replicas: u32) -> Total {
+    pub fn total(&self, measured: f64, replicas: u32) -> Total {
         let Some(counts) = self.counts else { return Total { low: measured, high: measured } };
         let low = counts.ordering(measured);
         let all = Total { low, high: counts.keeping(measured, self.target) + self.padding };

@@ -18,7 +18,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct State {
-    /// What lasts. While there is a run, the run has the newer units and learning.
+    /// What survives a restart. While there is a run, `percent` and `learnt` are newer in the run.
     lasting: Checkpoint,
     /// Whether a pod has served since the workload was last at zero.
     awake: bool,
@@ -37,8 +37,14 @@ struct Run {
     blind_since: Option<Duration>,
     cooldowns: Cooldowns,
     changes: Changes,
-    /// The last round's time, with the replicas that it found and those that it proposed.
-    last: (Duration, u32, u32),
+    last: LastRound,
+}
+
+#[derive(Clone, Copy)]
+struct LastRound {
+    at: Duration,
+    found: u32,
+    proposed: u32,
 }
 
 impl State {
@@ -72,7 +78,7 @@ impl State {
         }
         Trail { replicas: proposal.desired, steps: &mut proposal.steps }.apply(replicas, Reason::Budget);
         proposal.desired = replicas;
-        self.run.iter_mut().for_each(|run| run.last.2 = replicas);
+        self.run.iter_mut().for_each(|run| run.last.proposed = replicas);
         if replicas == 0 && proposal.current > 0 {
             self.lasting.zero = Some(Zero { preempted: true, ..Zero::default() });
         }
@@ -127,7 +133,7 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
 
     let mut steps = Vec::new();
     let mut trail = Trail { replicas: basis.answers().flatten().max().unwrap_or(current), steps: &mut steps };
-    let mut recommended = run.hear(&basis, current, &mut trail);
+    let mut recommended = run.recommend(&basis, current, &mut trail);
     if current == 0 {
         sleep_below_activation(policy, &loads, &basis, &mut trail);
     }
@@ -162,7 +168,7 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
     apply_bounds(&bounds, policy.limits.may_reach_zero, current, &mut trail);
 
     let desired = trail.replicas;
-    run.last = (snapshot.now, current, desired);
+    run.last = LastRound { at: snapshot.now, found: current, proposed: desired };
     state.awake &= desired > 0;
     if desired == 0 && current > 0 && workload.imagined.is_none() {
         state.lasting.zero = Some(Zero::default());
@@ -223,19 +229,19 @@ impl Run {
             blind_since: None,
             cooldowns: Cooldowns::new(),
             changes: Changes::default(),
-            last: (snapshot.now, 0, 0),
+            last: LastRound { at: snapshot.now, found: 0, proposed: 0 },
         })
     }
 
     fn goes_on(&self, policy: &Policy, snapshot: &Snapshot) -> bool {
-        snapshot.now <= self.last.0 + LONGEST_GAP + snapshot.interval * 2
+        snapshot.now <= self.last.at + LONGEST_GAP + snapshot.interval * 2
             && snapshot.epoch == self.epoch
             && self.policy.measures_like(policy)
     }
 
     /// Rate limits count the proposals that took effect, whether or not anyone heard that they had.
     fn note_change(&mut self, current: u32) {
-        let (at, from, to) = self.last;
+        let LastRound { at, found: from, proposed: to } = self.last;
         if from != to && current == to {
             self.changes.record(&self.policy.settings, at, from, to);
         }
@@ -259,7 +265,7 @@ impl Run {
     ///
     /// They hear a blind part repeat its last answer. Silence would let them run out during an
     /// outage; "the current size" would restart them on every failed scrape.
-    fn hear(&mut self, basis: &Basis, current: u32, trail: &mut Trail) -> u32 {
+    fn recommend(&mut self, basis: &Basis, current: u32, trail: &mut Trail) -> u32 {
         let mut recommended = None;
         for (place, answer) in basis.parts() {
             self.answers.resize(self.answers.len().max(place + 1), None);

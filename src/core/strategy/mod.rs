@@ -2,7 +2,9 @@
 
 mod apa;
 mod hpa;
-pub(super) mod kpa;
+#[cfg(test)]
+mod knative_tests;
+mod kpa;
 mod slo;
 
 use std::fmt;

@@ -40,7 +40,7 @@ pub fn replay_until(
             member.scale(now, replicas);
         }
         if ledger.is_starting() {
-            ledger.roll_call(models.iter().map(|model| &model.id));
+            ledger.check_reports(models.iter().map(|model| &model.id));
         }
         peak_gpus = peak_gpus.max(members.iter().map(|member| u64::from(member.gpus_held())).sum());
         if members.iter().enumerate().any(|(place, member)| is_lost(place, member.missed())) {

@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use anyhow::Result;
 
 use super::Model;
-use crate::core::{Ledger, PoolGpus, Under};
+use crate::core::{BudgetInput, Ledger, PoolGpus};
 use crate::simulator::Goal;
 use crate::simulator::autoscaler::Autoscaler;
 use crate::simulator::cluster::Cluster;
@@ -68,8 +68,11 @@ impl<'a> Member<'a> {
         let (per_replica, held) = (self.model.gpus_per_replica(), self.gpus_held());
         let terminating = per_replica.saturating_mul(self.draining.len() as u32);
         self.autoscaler.pools[0].gpus = PoolGpus { per_replica, held, terminating };
-        let [replicas] =
-            self.autoscaler.round(now, [&self.cluster], Under::Budget { ledger, member: &self.model.id });
+        let [replicas] = self.autoscaler.round(
+            now,
+            [&self.cluster],
+            BudgetInput::Budget { ledger, member: &self.model.id },
+        );
         self.held_back_seconds += if self.autoscaler.is_held_back() { seconds } else { 0.0 };
         Ok(replicas)
     }

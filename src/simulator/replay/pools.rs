@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{Observer, Score, Scorer};
-use crate::core::Under;
+use crate::core::BudgetInput;
 use crate::simulator::autoscaler::{Autoscaler, PoolSampler};
 use crate::simulator::cluster::Cluster;
 use crate::simulator::engine::{Event, Request};
@@ -28,7 +28,7 @@ impl Scalers for Autoscaler<'_, 2> {
     }
 
     fn decide(&mut self, now: f64, pools: [&Cluster; 2]) -> [u32; 2] {
-        self.round(now, pools, Under::NoBudget)
+        self.round(now, pools, BudgetInput::NoBudget)
     }
 }
 

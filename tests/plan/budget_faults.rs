@@ -64,7 +64,7 @@ fn a_minimum_limit_covers_both_pools_of_a_model() {
 }
 
 #[test]
-fn a_member_that_is_paused_blind_or_invalid_gains_nothing_by_hand_even_over_a_restart() {
+fn scaling_a_paused_blind_or_invalid_member_by_hand_cuts_nobody_else_even_over_a_restart() {
     let pause = |pool: &mut Pool| pool.rig.policy.limits.paused = true;
     let blind = |pool: &mut Pool| pool.rig.mute(0..pool.replicas() as usize, 1e6);
     let invalid = |pool: &mut Pool| pool.sight = Sight::InvalidSpec;
@@ -224,24 +224,70 @@ fn a_model_that_lost_its_last_replica_comes_back_though_it_has_only_pod_sources(
 }
 
 #[test]
-fn under_a_budget_that_cannot_be_read_a_member_keeps_to_its_last_grant() {
-    let mut rig = Rig::quick(kind("KPA"), 2, 30.0);
-    let gpus = Holding { granted: Some(8), held: 4 };
-    let mut model = ModelState::resume([(MAIN_POOL, Checkpoint { gpus, ..Checkpoint::default() })]);
-    let round = |_| {
-        let (snapshot, gpus) = (rig.snapshot(), PoolGpus { per_replica: 2, ..PoolGpus::default() });
-        let seen = Observation::Read { policy: &rig.policy, snapshot: &snapshot, gpus };
-        let pools = [PoolInput { name: MAIN_POOL, phase: Phase::Whole, seen }];
-        let desired = plan(&mut model, &pools, snapshot.now, Under::UnreadableBudget)
-            .remove(0)
-            .proposal
-            .unwrap()
-            .desired;
-        rig.scale(desired);
-        rig.world.advance(2.0);
-        desired
+fn under_a_budget_that_cannot_be_read_a_member_keeps_to_its_last_grant_or_first_replica() {
+    for (replicas, granted, expected) in [(2, 8, 4), (0, 0, 1)] {
+        let mut rig = Rig::quick(kind("KPA"), replicas, 30.0);
+        (rig.total, rig.policy.limits.min) = (true, 0);
+        let gpus = Holding { granted: Some(granted), held: 2 * replicas };
+        let mut model = ModelState::resume([(MAIN_POOL, Checkpoint { gpus, ..Checkpoint::default() })]);
+        let round = |_| {
+            let (snapshot, gpus) = (rig.snapshot(), PoolGpus { per_replica: 2, ..PoolGpus::default() });
+            let seen = Observation::Read { policy: &rig.policy, snapshot: &snapshot, gpus };
+            let pools = [PoolInput { name: MAIN_POOL, phase: Phase::Whole, seen }];
+            let desired = plan(&mut model, &pools, snapshot.now, BudgetInput::UnreadableBudget)
+                .remove(0)
+                .proposal
+                .unwrap()
+                .desired;
+            rig.scale(desired);
+            rig.world.advance(2.0);
+            desired
+        };
+        assert_eq!((0..30).map(round).max(), Some(expected));
+    }
+}
+
+#[test]
+fn replicas_that_an_invalid_member_orders_by_hand_hold_nothing_until_their_pods_exist() {
+    let mut shared = equals(8, kind("KPA"), &[(2, 30.0)]);
+    let (mut model, id) = (ModelState::default(), MemberId { namespace: "a".into(), ..MemberId::default() });
+    let gpus = PoolGpus { per_replica: 1, held: 3, terminating: 0 };
+    let pools = [PoolInput {
+        name: MAIN_POOL,
+        phase: Phase::Whole,
+        seen: Observation::Unmanaged { replicas: 1000, gpus },
+    }];
+    plan(&mut model, &pools, Duration::ZERO, BudgetInput::Budget { ledger: &mut shared.ledger, member: &id });
+    assert_eq!(shared.after(60), [5]);
+}
+
+#[test]
+fn a_stream_of_blind_newcomers_does_not_keep_a_guarantee_from_coming_back() {
+    let blind = |name: u32| {
+        Model::new(&format!("tenant/{name}"), kind("KPA"), 1, 0.5).with(|pool| pool.rig.mute(0..1, 1e6))
     };
-    assert_eq!(sizes((0..30).map(round).collect()), [2, 4]);
+    let models = vec![
+        Model::new("owner/a", kind("KPA"), 1, 5.5),
+        Model::new("tenant/a", kind("KPA"), 6, 30.0),
+        blind(0),
+    ];
+    let mut shared = SharedPool::new(8, vec![entry("owner", 0, 6), entry("tenant", 0, 0)], models);
+    for name in 1..5 {
+        shared.run(10);
+        shared.ledger.withdraw(&std::mem::replace(&mut shared.models[2], blind(name)).id);
+    }
+    assert_eq!(shared.sizes(), [6, 1, 1]);
+}
+
+#[test]
+fn a_minimum_does_not_wait_for_a_member_that_is_unheard_unless_that_has_a_guarantee() {
+    for (guaranteed, expected) in [(0, 3), (1, 1)] {
+        let raised = Model::new("a/a", kind("KPA"), 1, 9.0).with(|pool| pool.rig.policy.limits.min = 3);
+        let unheard = Model::new("b/b", kind("KPA"), 1, 0.5).with(|pool| pool.sight = Sight::Abandoned);
+        let mut shared =
+            SharedPool::new(8, vec![entry("a", 0, 0), entry("b", 0, guaranteed)], vec![raised, unheard]);
+        assert_eq!(shared.after(20), [expected, 1]);
+    }
 }
 
 #[test]

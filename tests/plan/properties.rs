@@ -2,15 +2,14 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::rig::{experienced, readings};
-use super::{Checkpoint, Gap, OnePool, Rig, Sample, StrategyKind, sizes};
-use crate::api::status::Decision;
+use super::{Checkpoint, Decision, Gap, OnePool, Rig, Sample, StrategyKind, sizes};
 
 fn any_figure() -> impl Strategy<Value = f64> {
     prop_oneof![4 => 0.0..500.0, 1 => Just(0.0), 1 => 0.0..1e24, 1 => any::<f64>(), 1 => Just(f64::NAN), 1 => Just(f64::INFINITY)]
 }
 
 proptest! {
-    #![proptest_config(crate::test_support::seeded())]
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn any_readings_and_any_checkpoint_stay_in_bounds_and_give_a_record_that_ends_at_the_answer(

@@ -11,7 +11,6 @@ use super::injection::seeds;
 use super::rig::INTERVAL;
 use super::sharing::{Model, Pool, SharedPool, Sight, Write, entry};
 use super::*;
-use crate::api::status::Decision;
 
 const STORMY_ROUNDS: u32 = 100;
 /// Calm rounds are further apart, so that they outlast the longest drain and two trades between equals.
@@ -264,7 +263,7 @@ impl Trial {
         // The other pools of its entry have their part of the guarantee, whether or not they run it yet.
         let of_entry =
             ledger.all(Duration::from_secs_f64(*now)).filter(|(other, ..)| other.namespace == id.namespace);
-        let granted: Vec<_> = of_entry.map(|(_, claim, grant)| claim.gpus(grant.granted) as u32).collect();
+        let granted: Vec<_> = of_entry.map(|(_, one)| one.claim.gpus(one.grant.granted) as u32).collect();
         let left =
             if granted.len() == 1 { proposal.desired * gpus_per_replica } else { granted.iter().sum() };
         holds(CUT, proposal.desired >= demand || left + gpus_per_replica > guaranteed, || {
@@ -278,7 +277,7 @@ impl Trial {
 
         let SharedPool { budget, ledger, now, .. } = &mut self.shared;
         let last: Vec<_> =
-            ledger.all(Duration::from_secs_f64(*now)).map(|(_, claim, grant)| (claim, grant)).collect();
+            ledger.all(Duration::from_secs_f64(*now)).map(|(_, one)| (one.claim, one.grant)).collect();
         holds(UNEQUAL, a.abs_diff(b) <= 1, || format!("{last:?}"))?;
         let entry_of = |claim: &Claim| &budget.entries[claim.entry];
         for (starved, _) in last.iter().filter(|(claim, grant)| grant.granted < claim.demand) {

@@ -6,8 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::world::{self, CAPACITY, OUTPUT, PROMPT, TARGET, World};
-use crate::api::status::{Decision, Status};
-use crate::core::*;
+use super::*;
 
 pub const INTERVAL: f64 = 2.0;
 /// The place of the queue among the signals of an objective.
@@ -45,7 +44,7 @@ impl OnePool {
     pub fn plan(&mut self, policy: &Policy, snapshot: &Snapshot) -> Proposal {
         let seen = Observation::Read { policy, snapshot, gpus: PoolGpus::default() };
         let pools = [PoolInput { name: MAIN_POOL, phase: Phase::Whole, seen }];
-        plan(&mut self.0, &pools, snapshot.now, Under::NoBudget).remove(0).proposal.unwrap()
+        plan(&mut self.0, &pools, snapshot.now, BudgetInput::NoBudget).remove(0).proposal.unwrap()
     }
 }
 

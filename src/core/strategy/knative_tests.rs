@@ -40,7 +40,7 @@ fn agree(vectors: impl IntoIterator<Item = Value>) -> usize {
     for vector in vectors {
         let setting = |name: &str| vector["settings"][name].as_f64().unwrap();
         let seconds = |name| Duration::from_secs_f64(setting(name));
-        let mut settings = Settings::defaults(super::kind("KPA"));
+        let mut settings = Settings::defaults(super::StrategyKind::named("KPA").unwrap());
         settings.window = seconds("stableWindowSeconds");
         settings.panic_window = seconds("panicWindowSeconds");
         settings.panic_threshold = setting("panicThreshold");

@@ -7,7 +7,6 @@ use serde_json::json;
 use super::rig::{INTERVAL, experienced, restarted};
 use super::world::{CAPACITY, OUTPUT};
 use super::*;
-use crate::api::PREFILL_POOL;
 
 pub struct SharedPool {
     pub budget: Arc<Budget>,
@@ -162,7 +161,9 @@ impl SharedPool {
             let (policy, gpus) = (&pool.rig.policy, pool.gpus(snapshot.workload.replicas));
             let seen = match pool.sight {
                 Sight::All => Observation::Read { policy, snapshot, gpus },
-                Sight::InvalidSpec => Observation::Unmanaged { gpus_held: pool.gpus_held() },
+                Sight::InvalidSpec => {
+                    Observation::Unmanaged { replicas: pool.replicas(), gpus: pool.gpus(pool.replicas()) }
+                }
                 Sight::Unreadable => Observation::Unreadable,
                 Sight::Abandoned => Observation::Abandoned,
             };
@@ -170,7 +171,7 @@ impl SharedPool {
             PoolInput { name: [MAIN_POOL, PREFILL_POOL][place], phase, seen }
         };
         let inputs: Vec<_> = (0..pools.len()).map(input).collect();
-        let under = Under::Budget { ledger: &mut self.ledger, member: id };
+        let under = BudgetInput::Budget { ledger: &mut self.ledger, member: id };
         let plans = plan(state, &inputs, Duration::from_secs_f64(self.now), under);
         for (pool, plan) in pools.iter_mut().zip(&plans) {
             let Some(Proposal { current, desired, .. }) = plan.proposal else { continue };
@@ -184,7 +185,7 @@ impl SharedPool {
     }
 
     pub fn pass(&mut self, seconds: f64) {
-        self.ledger.roll_call(self.models.iter().map(|model| &model.id));
+        self.ledger.check_reports(self.models.iter().map(|model| &model.id));
         self.now += seconds;
         for pool in self.models.iter_mut().flat_map(|model| &mut model.pools) {
             pool.rig.world.advance(seconds);

@@ -1,4 +1,4 @@
-//! The round as a whole, in a closed loop with a made-up workload.
+//! The plan as a whole, in a closed loop with made-up workloads. It needs no cluster.
 
 mod arithmetic;
 mod budget;
@@ -7,7 +7,6 @@ mod budget_injection;
 mod controls;
 mod faults;
 mod injection;
-mod knative;
 mod objective;
 mod properties;
 mod rig;
@@ -17,8 +16,9 @@ mod zero;
 
 use std::time::Duration;
 
+use inferscale::harness::core::*;
+
 use self::rig::{OnePool, Rig};
-use super::*;
 
 fn kind(name: &str) -> StrategyKind {
     StrategyKind::named(name).unwrap()

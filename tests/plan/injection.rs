@@ -9,7 +9,6 @@ use jiff::civil::time;
 use super::rig::{INTERVAL, experienced, readings, set};
 use super::world::{TARGET, World};
 use super::*;
-use crate::api::status::Decision;
 
 const QUICK_SEEDS: u64 = 100;
 const ROUNDS: u32 = 400;
