@@ -41,7 +41,7 @@ impl Devices {
         Self::of_pod(main.iter().chain(sidecars).map(container), init.iter().map(container))
     }
 
-    fn merged(mut self, other: &Self, merge: impl Fn(u32, u32) -> u32) -> Self {
+    pub(super) fn merged(mut self, other: &Self, merge: impl Fn(u32, u32) -> u32) -> Self {
         for (name, count) in &other.0 {
             match self.0.iter_mut().find(|(known, _)| known == name) {
                 Some((_, known)) => *known = merge(*known, *count),

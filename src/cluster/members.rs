@@ -108,11 +108,13 @@ impl Members {
         Ok((scale, members))
     }
 
-    /// What one replica takes: by the workload's templates, else by the pods of its first replica.
+    /// What one more replica may take: the most of what the templates say and what a running one has. A
+    /// Deployment whose rollout is paused goes on creating pods from its old template.
     pub fn per_replica(&self, scale: &Scale) -> Devices {
-        let first = self.servers.iter().take_while(|member| member.replica == 0);
-        let of_pods = || first.fold(Devices::default(), |sum, member| sum.plus(&member.pod.devices, 1));
-        scale.devices.clone().unwrap_or_else(of_pods)
+        let of_pods =
+            |pods: &[Member]| pods.iter().fold(Devices::default(), |sum, one| sum.plus(&one.pod.devices, 1));
+        let running = self.servers.chunk_by(|a, b| a.replica == b.replica).map(of_pods);
+        running.fold(scale.devices.clone().unwrap_or_default(), |most, one| most.merged(&one, u32::max))
     }
 
     /// How long recent pods took to become Ready.

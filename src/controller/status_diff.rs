@@ -23,7 +23,9 @@ pub fn matters(old: &Status, new: &Status) -> bool {
     fn sizes(status: &Status) -> impl Iterator<Item = Option<i32>> {
         status.other_pools().map(|(_, pool)| pool.actual_scale)
     }
+    let granted = |status: &Status| status.budget.as_ref().map(|budget| budget.share.granted);
     !old.has_the_facts_of(new)
+        || granted(old) != granted(new)
         || !sizes(old).eq(sizes(new))
         || (is_draining(old) && !is_draining(new))
         || (old.actual_scale, old.desired_scale, &old.scheduled_bounds)

@@ -12,8 +12,8 @@ use super::pod::Latency;
 use super::replay::Scaler;
 use crate::api::status::SloStatus;
 use crate::core::{
-    self, BudgetInput, ModelState, Observation, OscillationDetector, Phase, Policy, PoolGpus, PoolInput,
-    PoolPlan, Snapshot, plan,
+    self, BudgetInput, Checkpoint, ModelState, Observation, OscillationDetector, Phase, Policy, PoolGpus,
+    PoolInput, PoolPlan, Snapshot, Zero, plan,
 };
 
 /// A model with `N` pools.
@@ -102,6 +102,13 @@ impl<'a, const N: usize> Autoscaler<'a, N> {
         let pools =
             std::array::from_fn(|place| PoolSampler::new(place.to_string(), designs[place], initial[place]));
         Self { pools, state: ModelState::default(), plans: Vec::new() }
+    }
+
+    /// For a model that a budget has left with no replica from the start.
+    pub(super) fn start_preempted(&mut self) {
+        let checkpoint =
+            Checkpoint { zero: Some(Zero { preempted: true, seen: None }), ..Checkpoint::default() };
+        self.state = ModelState::resume(self.pools.iter().map(|pool| (&pool.name, checkpoint.clone())));
     }
 
     /// The replicas to set in each pool.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use testbed::Load;
-use testbed::manifests::{autoscaler_path, deployment, merged, pod_source};
+use testbed::manifests::{autoscaler_path, condition, deployment, deployment_path, merged, pod_source};
 
 use crate::budget::{HOLD, asking, budget, create_budget, keep_pods};
 use crate::controls::with_gpus;
@@ -142,6 +142,25 @@ fn a_model_at_zero_gets_its_first_replica_and_one_that_was_pre_empted_comes_back
     scene.start(&LOOPBACK);
     scene.load("owner", &asking(3));
     scene.reaches("busy", 4);
+}
+
+#[test]
+fn a_paused_rollout_is_priced_by_its_pods_and_an_invalid_member_that_overdraws_is_named() {
+    let scene = Scene::local("evading", &[]);
+    create_budget(&scene, "evading", 8, &[json!({})]);
+    scene.fleet_with("chat", 1, &asking(1), with_gpus("chat", 2));
+    let smaller = json!({"spec": {"paused": true, "template": with_gpus("chat", 1)}});
+    scene.client.patch(&deployment_path(&scene.namespace, "chat"), &smaller).unwrap();
+    scene.load("chat", &asking(7));
+    scene.create(&on_queue("chat", json!({})));
+    scene.until_ready("chat", 4);
+    assert_has(&scene.reports("chat", "ScalingLimited", "BudgetExhausted"), "held at 4 by the GPU budget");
+
+    annotate(&scene, "chat", json!({COOLDOWN: "five"}));
+    scene.reports("chat", "ValidSpec", "InvalidSpec");
+    scene.kubectl(&["scale", "deployment", "chat", "--replicas=6"], "").unwrap();
+    let said = || condition(&budget(&scene, "evading"), "Ready")["message"].to_string();
+    scene.until("it to be named", || said().contains("12, go to evading/chat, which cannot be resized"));
 }
 
 #[test]

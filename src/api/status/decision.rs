@@ -168,9 +168,7 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
             (Rule::UnconfirmedSample, format!("a sample of {} that has yet to be borne out", signal(place)))
         }
         Reason::WakingUp => (Rule::WakingUp, "the wake-up, until its first pod has started".into()),
-        Reason::Preempted => {
-            (Rule::WakingUp, "the load that it had when its budget took its last replica".into())
-        }
+        Reason::Preempted => (Rule::WakingUp, "the wake-up after its budget took its last replica".into()),
         Reason::Cooldown(Way::Up) => (Rule::ScaleUpCooldown, "the scale-up cooldown".into()),
         Reason::Cooldown(Way::Down) => (Rule::ScaleDownCooldown, "the scale-down cooldown".into()),
         Reason::CooldownAfterStart => (Rule::JustStarted, "the cooldown after a start".into()),

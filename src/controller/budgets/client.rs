@@ -55,7 +55,7 @@ impl BudgetClient {
                     report.shortage =
                         held_back.map(|share| messages::shortage(member, budget, terms, ledger, share, now));
                 }
-                report.budget = Some(messages::membership(member, budgets, budget, terms, &plans));
+                report.budget = Some(messages::membership(member, budgets, budget, terms, ledger, &plans));
                 plans
             }),
             (None, Some(denied)) if self.was_member => {

@@ -21,6 +21,7 @@ pub fn membership(
     budgets: &KnownBudgets,
     budget: &CachedBudget,
     terms: &Terms,
+    ledger: &Ledger,
     plans: &[PoolPlan],
 ) -> BudgetReport {
     let (name, shares) = (&budget.name, || plans.iter().filter_map(|plan| plan.share));
@@ -31,6 +32,10 @@ pub fn membership(
             "BudgetUnreadable",
             format!("{denied}. GPUBudget {name} stays in force as it was last read"),
         )
+    } else if !ledger.has_heard_all() {
+        let message =
+            format!("GPUBudget {name} has yet to read every member, and grants nothing new until then");
+        ConditionState { holds: None, reason: "WaitingForMembers", message }
     } else if let Some((other, _)) = budgets.naming(member).nth(1) {
         ConditionState::no(
             "SeveralBudgets",

@@ -17,7 +17,7 @@ use crate::api::joined;
 use crate::cluster::{ApiError, FIELD_MANAGER, json_patch, once};
 use crate::controller::Shared;
 use crate::controller::condition::ConditionState;
-use crate::core::{Allotment, Claim, Control, Grant, MemberId};
+use crate::core::{Allotment, Control, MemberId};
 
 /// A large status is written less often.
 const PAUSE_PER_MEMBER: Duration = Duration::from_millis(20);
@@ -120,18 +120,26 @@ fn fault(
     terms: &Terms,
     claims: &[(MemberId, Allotment)],
 ) -> Option<ConditionState> {
-    let is_fixed = |claim: &Claim| claim.control == Control::Unmanaged;
-    let gpus = |replicas: &dyn Fn(&Claim, &Grant) -> u32| {
-        claims.iter().fold(0_u64, |sum, (_, Allotment { claim, grant })| {
-            sum.saturating_add(claim.gpus(replicas(claim, grant)))
-        })
+    // What cannot be taken from a pool, and all that it takes.
+    let fixed = |Allotment { claim, grant }: &Allotment| match claim.control {
+        Control::Unmanaged => claim.gpus_held.into(),
+        _ => claim.gpus(grant.minimum),
     };
-    let granted = gpus(&|_, grant| grant.granted);
-    if granted > terms.budget.gpus.into() {
-        let minimums = gpus(&|claim, grant| if is_fixed(claim) { grant.granted } else { grant.minimum });
+    let taken = |one: &Allotment| fixed(one).max(one.claim.gpus(one.grant.granted));
+    let total = claims.iter().fold(0_u64, |sum, (_, one)| sum.saturating_add(taken(one)));
+    if let Some((id, most)) =
+        claims.iter().max_by_key(|(_, one)| fixed(one)).filter(|_| total > terms.budget.gpus.into())
+    {
+        let (cause, fix) = match most.claim.control {
+            Control::Unmanaged => ("cannot be resized", "see its conditions"),
+            _ => ("has them as its minimum", "lower that, or set minimumLimit"),
+        };
         let message = format!(
-            "the members' minimums, and those that cannot scale, take {minimums} GPUs and are not cut, so {granted} are granted of {}; lower them, or set minimumLimit",
-            terms.budget.gpus
+            "minimums and members that cannot be resized are never cut, so with the other grants {total} GPUs are needed of {}. The most, {}, go to {}/{}, which {cause}; {fix}",
+            terms.budget.gpus,
+            fixed(most),
+            id.namespace,
+            id.name
         );
         return Some(ConditionState::no("MinimumsOverBudget", message));
     }

@@ -38,7 +38,10 @@ pub struct Member<'a> {
 
 impl<'a> Member<'a> {
     pub fn new(model: &'a Model, replicas: u32) -> Self {
-        let autoscaler = Autoscaler::new(&model.design, replicas);
+        let mut autoscaler = Autoscaler::new(&model.design, model.initial);
+        if replicas == 0 && autoscaler.initial() > 0 {
+            autoscaler.start_preempted();
+        }
         Self {
             model,
             requests: model.load.traffic.requests().peekable(),

@@ -46,6 +46,14 @@ fn a_short_pool_is_never_overdrawn_and_the_lower_priority_goes_without() {
 }
 
 #[test]
+fn a_model_that_opens_with_no_replica_is_held_back_and_not_taken_for_switched_off() {
+    let mut budget = pool(2);
+    budget.entries[0].minimum_limit = Some(0);
+    let outcome = replay(&[model(0, step()), model(1, step())], &budget).unwrap();
+    assert_eq!((outcome.models[0].gpu_hours, outcome.models[0].held_back_seconds), (0.0, outcome.seconds));
+}
+
+#[test]
 fn a_removed_pod_holds_its_gpus_until_its_last_reply_ends() {
     let model = model(0, Traffic::of([Request { at: 0.0, prompt: 10, output: 1000 }; 2]));
     let mut member = Member::new(&model, 2);
