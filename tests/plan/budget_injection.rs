@@ -146,9 +146,9 @@ impl Trial {
         let pool = &mut pools[0];
         if (pool.rig.policy.limits.paused || is_invalid) && pool.stale.is_none() && once_in(25) {
             let (held, after) = (pool.gpus_held(), random.u32(1..12));
+            self.demands[model][0] = self.demands[model][0].min(pool.replicas()).min(after);
             pool.scale(after);
             self.unseen_gpus[model][0] += pool.gpus_held() - held;
-            self.demands[model][0] = self.demands[model][0].min(after);
         }
     }
 
@@ -324,23 +324,33 @@ fn holds(rule: &'static str, holds: bool, detail: impl FnOnce() -> String) -> Re
     if holds { Ok(()) } else { Err((rule, detail())) }
 }
 
-#[test]
-fn no_run_of_mishaps_breaks_a_rule_of_a_budget() {
-    let (mut checked, mut failed) =
-        (Checked::default(), std::collections::BTreeMap::<_, (u32, String)>::new());
-    for seed in seeds() {
+/// Runs the seeds, and gives a line for each that breaks a rule.
+fn inject(seeds: impl Iterator<Item = u64>) -> (Checked, Vec<String>) {
+    let (mut checked, mut failures) = (Checked::default(), Vec::new());
+    for seed in seeds {
         let mut trial = Trial { checked, ..Trial::new(seed) };
         if let Err((rule, detail)) = trial.run() {
-            let SharedPool { budget, now, .. } = &trial.shared;
-            let first =
-                || format!("SEED={seed}, at {now}s with {:?} of {budget:?}: {detail}", trial.shared.sizes());
-            failed.entry(rule).or_insert_with(|| (0, first())).0 += 1;
+            let (SharedPool { budget, now, .. }, sizes) = (&trial.shared, trial.shared.sizes());
+            failures.push(format!("SEED={seed}: {rule}: {detail}; at {now}s with {sizes:?} of {budget:?}"));
         }
         checked = trial.checked;
     }
-    println!("budgets: {} seeds, {checked:?}", seeds().count());
-    assert!(failed.is_empty(), "for each rule, the seeds that break it and the first: {failed:#?}");
-    let Checked { growths, cuts, restarts, short_equals, .. } = checked;
-    let least = seeds().count() as u64 / 4;
-    assert!([growths, cuts, restarts, short_equals].iter().all(|count| *count >= least), "{checked:?}");
+    (checked, failures)
+}
+
+#[test]
+fn no_run_of_mishaps_breaks_a_rule_of_a_budget() {
+    let halves = std::thread::scope(|scope| {
+        [0, 1]
+            .map(|first| scope.spawn(move || inject(seeds().skip(first).step_by(2))))
+            .map(|half| half.join().unwrap())
+    });
+    let failures: Vec<_> = halves.iter().flat_map(|(_, failures)| failures).collect();
+    assert!(failures.is_empty(), "{} seeds fail: {:#?}", failures.len(), &failures[..failures.len().min(8)]);
+    for (checked, _) in halves {
+        println!("budgets, half of {} seeds: {checked:?}", seeds().count());
+        let Checked { growths, cuts, restarts, short_equals, .. } = checked;
+        let least = seeds().count() as u64 / 8;
+        assert!([growths, cuts, restarts, short_equals].iter().all(|count| *count >= least), "{checked:?}");
+    }
 }

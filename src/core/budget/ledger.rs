@@ -200,9 +200,10 @@ impl Ledger {
         }
         grant.replicas = match self.reported {
             _ if claim.gpus_per_replica == 0 => claim.next,
-            // A member that has not reported may be about to claim its guarantee.
-            Reported::NotAll if self.budget.guarantees_another_than(member.entry) => unchanged,
-            Reported::NotAll => unchanged.max(grant.minimum.min(claim.next)),
+            Reported::NotAll if self.budget.always_grants_minimums_of(member.entry) => {
+                unchanged.max(grant.minimum.min(claim.next))
+            }
+            Reported::NotAll => unchanged,
             Reported::AllHoldings => grant.replicas.max(unchanged),
             Reported::AllDemands => grant.replicas,
         };

@@ -30,8 +30,13 @@ pub struct MemberId {
 }
 
 impl Budget {
-    pub(super) fn guarantees_another_than(&self, own: usize) -> bool {
-        self.entries.iter().enumerate().any(|(place, entry)| place != own && entry.guaranteed > 0)
+    /// Whether an entry's minimums are granted whatever any other member claims. They are not where another
+    /// entry has a guarantee, or where the entry's own members share a `minimumLimit`.
+    pub(super) fn always_grants_minimums_of(&self, own: usize) -> bool {
+        let interferes = |(place, entry): (usize, &MemberEntry)| {
+            if place == own { entry.minimum_limit.is_some() } else { entry.guaranteed > 0 }
+        };
+        !self.entries.iter().enumerate().any(interferes)
     }
 
     /// The place of the entry that covers an autoscaler. One that names it comes before its namespace's.
