@@ -234,10 +234,14 @@ impl Proposal {
         let is_incomplete = |load: &SignalLoad| {
             load.partial || load.unconfirmed || load.counts.is_some_and(|counts| counts.kept() > 0)
         };
-        let is_first = |step: &Step| step.reason == Reason::FirstSamples;
         self.basis.as_ref().is_some_and(|basis| basis.answers().any(|answer| answer.is_none()))
             || self.loads.iter().any(is_incomplete)
-            || self.slo_sizing().is_some_and(|slo| slo.steps.iter().any(is_first))
+            || self.is_warming_up()
+    }
+
+    /// Whether the strategy holds the size because it has seen too little yet.
+    pub(super) fn is_warming_up(&self) -> bool {
+        self.slo_sizing().is_some_and(|slo| slo.steps.iter().any(|step| step.reason == Reason::FirstSamples))
     }
 
     /// What the pools of another phase need to know of this one. One that was not decided on is behind.

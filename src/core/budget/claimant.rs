@@ -12,6 +12,8 @@ use crate::core::{Holding, Policy, Proposal};
 
 /// How long a pool's first readings may take, before it counts as blind.
 const FIRST_READINGS: Duration = Duration::from_secs(30);
+/// The same, for a strategy that has readings but must watch them for a while before it can size.
+const WARM_UP: Duration = Duration::from_secs(60);
 /// How long its last demand stands once its readings fail.
 const DEMAND_STANDS: Duration = Duration::from_secs(30);
 
@@ -71,7 +73,8 @@ impl Claimant {
             _ => {}
         }
         let keeps_its_grant = hold.is_some() || is_blind || (self.is_resumed && age < policy.settings.window);
-        let is_measuring = self.last_demand.is_none() && current > 0 && age < FIRST_READINGS;
+        let patience = if proposal.is_warming_up() { WARM_UP } else { FIRST_READINGS };
+        let is_measuring = self.last_demand.is_none() && current > 0 && age < patience;
         Claim {
             entry: 0,
             gpus_per_replica: gpus.per_replica,
