@@ -305,8 +305,13 @@ impl Trial {
         if still_for < SETTLED_ROUNDS {
             return Ok(());
         }
-        self.checked.settled += 1;
         self.check_ends()?;
+        // A demand that changed in the very last round has yet to move anything.
+        let now = Duration::from_secs_f64(self.shared.now);
+        if self.shared.ledger.all(now).any(|(_, one)| one.grant.replicas != one.claim.current) {
+            return Ok(());
+        }
+        self.checked.settled += 1;
         self.shared.restart();
         let (slow, slow_rounds) = (self.random.usize(..self.shared.models.len()), self.random.u32(..5));
         for round in 0..RESTARTED_ROUNDS {
