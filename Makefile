@@ -16,7 +16,7 @@ demo: debug tools ## Scale a Deployment up and down on a local cluster (KEEP=1 l
 	@$(TARGET)/debug/testbed demo $(if $(KEEP),--keep)
 
 test: tools ## Unit, property and end-to-end tests
-	@for tool in etcdctl prometheus promtool; do $(TOOL) $$tool >/dev/null || exit; done
+	@for tool in etcdctl helm3 helm4 prometheus promtool; do $(TOOL) $$tool >/dev/null || exit; done
 	cargo test --locked --package inferscale --package bench -- $(if $(wildcard ../shared/README.md),--include-ignored) --skip llama:: --skip vllm:: --skip containers::
 
 test-unit: ## The tests that need no cluster and no downloaded tool, in under a minute

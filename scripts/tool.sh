@@ -8,12 +8,14 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 tools=${INFERSCALE_TOOLS:-$root/.tools}
 arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 
-vllm=0.35.0 kubernetes=v1.34.3 etcd=v3.5.21 helm=v4.0.0 prometheus=3.5.0
+vllm=0.35.0 kubernetes=v1.34.3 etcd=v3.5.21 helm3=v3.19.0 helm4=v4.0.0 prometheus=3.5.0
 
 case $name in
 etcd | etcdctl) group=etcd packages=(etcd) ;;
 kube-* | kubectl | kubeadm | kubelet) group=kubernetes packages=(kubernetes-server kubernetes-client) ;;
-helm) group=helm packages=(kubernetes-helm) ;;
+# `helm` is whichever version is on PATH, and otherwise Helm 4. The other two are that major version only.
+helm | helm4) major=${name#helm} name=helm group=helm helm=$helm4 packages=(kubernetes-helm=4) ;;
+helm3) major=3 name=helm group=helm3 helm=$helm3 packages=(kubernetes-helm=3) ;;
 prometheus | promtool) group=prometheus packages=(prometheus) ;;
 vllm) group=vllm-$vllm tools=${XDG_CACHE_HOME:-$HOME/.cache}/inferscale ;;
 llama-server) group=llama packages=('llama.cpp=*=cpu*') ;;
@@ -23,9 +25,11 @@ shellcheck | actionlint | ruff | mypy | coredns | docker-buildx | nginx) group=$
 esac
 bin=$tools/$group/bin
 
-# A vLLM on PATH lacks our platform plugin.
 on_path() {
-  [ "$name" != vllm ] && command -v "$name"
+  # A vLLM on PATH lacks our platform plugin.
+  [ "$name" != vllm ] || return 1
+  [ -z "${major:-}" ] || [[ $("$name" version --short 2>/dev/null) == "v$major."* ]] || return 1
+  command -v "$name"
 }
 
 found() {
@@ -79,7 +83,7 @@ from_upstream() {
     base=https://github.com/etcd-io/etcd/releases/download/$etcd
     download "$base/etcd-$etcd-linux-$arch.tar.gz" "$base/SHA256SUMS" || return 1
     ;;
-  helm)
+  helm | helm3)
     url=https://get.helm.sh/helm-$helm-linux-$arch.tar.gz
     download "$url" "$url.sha256sum" || return 1
     ;;

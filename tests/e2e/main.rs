@@ -9,6 +9,7 @@ mod containers;
 mod controls;
 mod convert;
 mod failover;
+mod helm;
 mod hostile;
 mod llama;
 mod misbehaving;

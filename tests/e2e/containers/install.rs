@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use testbed::docker::docker;
-use testbed::{repository, run};
+use testbed::run;
 
 use super::*;
 use crate::scene::*;
@@ -13,9 +13,7 @@ use crate::scene::*;
 fn the_readmes_command_installs_two_ready_pods_that_can_scale_and_little_else() {
     let client = client();
     restrict(&client, "inferscale");
-    let readme = std::fs::read_to_string(repository("README.md")).unwrap();
-    let command = readme.lines().find_map(|line| line.strip_prefix("    helm ")).unwrap();
-    client.helm(&command.replace("REPOSITORY", "inferscale").split(' ').collect::<Vec<_>>()).unwrap();
+    crate::helm::Shell::new(&client, "helm").install(&crate::helm::commands("README.md", "## Install"));
     client
         .kubectl(&["-n", "inferscale", "rollout", "status", "deployment/inferscale", "--timeout=120s"], "")
         .unwrap();
