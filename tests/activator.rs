@@ -206,6 +206,30 @@ fn a_hold_times_out_and_health_checks_wake_nothing() {
 }
 
 #[test]
+fn arrivals_count_the_requests_that_were_held_refused_as_full_or_passed_on() {
+    let (activator, address) = cold(&["--max-held=1", "--no-wake=/health=up"]);
+    Peer::send(&activator, "GET /health HTTP/1.1\r\nhost: a\r\n\r\n").gets(200);
+    assert_eq!(activator.arrivals().unwrap(), Some(0.0));
+
+    let mut held = Peer::post(&activator, "held");
+    counts(&activator, [1, 1]);
+    Peer::post(&activator, "refused").gets(503);
+    assert_eq!(activator.arrivals().unwrap(), Some(2.0));
+
+    let upstream = TcpListener::bind(address).unwrap();
+    let answer = |client: &mut Peer| {
+        let mut engine = Peer::accept(&upstream);
+        engine.message();
+        engine.write(OK);
+        client.gets(200);
+    };
+    answer(&mut held);
+    answer(&mut Peer::post(&activator, "passed on"));
+    counts(&activator, [0, 0]);
+    assert_eq!(activator.arrivals().unwrap(), Some(3.0));
+}
+
+#[test]
 fn stalled_and_oversized_requests_take_no_place_and_a_large_one_arrives_whole() {
     let (activator, address) = cold(&["--max-held=1", "--max-body=60k"]);
     let opening = |rest: &str| Peer::send(&activator, &format!("POST / HTTP/1.1\r\nhost: a\r\n{rest}"));

@@ -13,6 +13,8 @@ use tokio::net::TcpListener;
 
 #[derive(Default)]
 pub struct Gauges {
+    /// A request that begins and ends between two scrapes shows in no gauge, but it does show here.
+    pub arrivals: Counter,
     pub requests: Gauge,
     pub held: Gauge,
     pub refusals: Family<[(&'static str, &'static str); 1], Counter>,
@@ -37,6 +39,7 @@ impl Drop for Counted {
 
 pub async fn serve(listener: TcpListener, gauges: Arc<Gauges>) {
     let mut registry = Registry::with_prefix("inferscale_activator");
+    registry.register("arrivals", "Requests that may wake the model", gauges.arrivals.clone());
     registry.register("requests", "Requests that are held or in flight", gauges.requests.clone());
     registry.register("held_requests", "Requests that wait for the upstream", gauges.held.clone());
     registry.register("refusals", "Requests that the activator answered itself", gauges.refusals.clone());

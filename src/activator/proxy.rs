@@ -144,7 +144,10 @@ impl Proxy {
             body.size_hint().exact(),
         );
 
-        let counted = wakes.then(|| Counted::new(&self.gauges.requests));
+        let counted = wakes.then(|| {
+            self.gauges.arrivals.inc();
+            Counted::new(&self.gauges.requests)
+        });
         let (mut request, deadline) =
             (Request::from_parts(head, body), Instant::now() + self.options.hold_timeout);
         loop {

@@ -43,6 +43,12 @@ impl Activator {
         Ok(["requests", "held_requests"]
             .map(|name| series_sum(&page, &format!("inferscale_activator_{name}")).unwrap_or(f64::NAN)))
     }
+
+    /// How many requests that may wake the model it has had.
+    pub fn arrivals(&self) -> Result<Option<f64>> {
+        let page = http_get(&format!("http://{}/metrics", self.metrics))?;
+        Ok(series_sum(&page, "inferscale_activator_arrivals_total"))
+    }
 }
 
 /// Refuses connections while a workload of real programs has no ready pod, and else gives each to one.
