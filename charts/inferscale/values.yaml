@@ -86,6 +86,7 @@ activators: []
 #    holdTimeoutSeconds: 600
 #    maxHeld: 1024             # for each replica
 #    noWake: [/health=ok, /v1/models, /metrics]
+#    serviceAccountName: ""    # an existing account, in place of the one that the chart creates
 #    extraArgs: []
 #    resources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 512Mi}}
 

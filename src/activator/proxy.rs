@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::net::SocketAddr;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -14,11 +13,15 @@ use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 
+use super::backend::{Connection, Download};
 use super::client::Client;
 use super::gauges::{Counted, Gauges};
 use super::headers;
+use super::origin::Origin;
+use super::sockets::Sockets;
 use super::upload::{Upload, UploadError};
-use super::upstream::{Connection, Download, Origin, Upstream};
+use super::upstream::{Unavailable, Upstream};
+use super::wake::{WakeRules, WhileAsleep};
 
 const RETRY_AFTER: HeaderValue = HeaderValue::from_static("10");
 
@@ -33,27 +36,8 @@ pub struct Options {
     pub max_body_bytes: u64,
     /// Held requests a second.
     pub release_rate: u32,
-    pub no_wake: Vec<NoWake>,
+    pub wake_rules: WakeRules,
     pub shutdown_delay: Duration,
-}
-
-/// A path whose requests are never held or counted, and what to answer there while the upstream is down.
-#[derive(Clone, Debug)]
-pub struct NoWake {
-    path: String,
-    stand_in: Option<Bytes>,
-}
-
-impl FromStr for NoWake {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (path, stand_in) =
-            text.split_once('=').map_or((text, None), |(path, body)| (path, Some(body.to_owned().into())));
-        path.starts_with('/')
-            .then(|| Self { path: path.to_owned(), stand_in })
-            .ok_or("write a path such as /v1/models, or /health=ok")
-    }
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -62,6 +46,8 @@ enum Failure {
     HungUp,
     #[error("the model is starting, and too many requests are waiting for it")]
     Full,
+    #[error("the activator has as many requests as its limit on open files allows")]
+    NoSocket,
     #[error("the model did not start in time")]
     TimedOut,
     #[error("the model is not running, and this request does not start it")]
@@ -79,7 +65,7 @@ impl Failure {
     fn status_and_cause(self) -> Option<(StatusCode, &'static str)> {
         Some(match self {
             Self::HungUp => return None,
-            Self::Full => (StatusCode::SERVICE_UNAVAILABLE, "full"),
+            Self::Full | Self::NoSocket => (StatusCode::SERVICE_UNAVAILABLE, "full"),
             Self::TimedOut => (StatusCode::SERVICE_UNAVAILABLE, "timed_out"),
             Self::Asleep => (StatusCode::SERVICE_UNAVAILABLE, "asleep"),
             Self::UpstreamFailed => (StatusCode::BAD_GATEWAY, "upstream_failed"),
@@ -93,27 +79,33 @@ impl Failure {
 pub struct Proxy {
     pub options: Options,
     pub gauges: Arc<Gauges>,
-    upstream: Upstream,
+    pub sockets: Sockets,
+    pub upstream: Arc<Upstream>,
 }
 
 impl Proxy {
-    pub fn new(options: Options) -> Self {
-        Self {
-            upstream: Upstream::new(&options.upstream, options.release_rate),
-            gauges: Arc::default(),
-            options,
-        }
+    pub fn new(options: Options, sockets: Sockets) -> Self {
+        let upstream = Upstream::new(options.upstream.address.clone(), options.release_rate, sockets.clone());
+        Self { upstream: upstream.into(), gauges: Arc::default(), sockets, options }
     }
 
     /// `None` if the client hung up while it was held.
     pub async fn answer(&self, request: Request<Incoming>, client: &Client) -> Option<Reply> {
-        let no_wake = self.options.no_wake.iter().find(|entry| entry.path == request.uri().path());
-        let mut reply = match (self.pass_on(request, client, no_wake.is_none()).await, no_wake) {
+        let while_asleep = self.options.wake_rules.apply(&request);
+        client.set_may_be_sending(!request.body().is_end_stream());
+        let outcome = self.pass_on(request, client, &while_asleep).await;
+        let leaves_body_unread = outcome.is_err() && client.may_be_sending();
+        let mut reply = match (outcome, while_asleep) {
             (Ok(reply), _) => reply.map(Either::Left),
-            (Err(Failure::Asleep), Some(NoWake { stand_in: Some(body), .. })) => own_reply(body.clone()),
+            (Err(Failure::Asleep | Failure::NoSocket), WhileAsleep::Answer(body)) => own_reply(body),
+            (Err(Failure::Asleep), WhileAsleep::AllowPreflight(headers)) => {
+                let mut reply = own_reply(Bytes::new());
+                *reply.headers_mut() = headers;
+                reply
+            }
             (Err(failure), _) => self.refuse(failure)?,
         };
-        if self.gauges.is_draining.load(Relaxed) {
+        if leaves_body_unread || self.sockets.are_scarce() || self.gauges.is_draining.load(Relaxed) {
             reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         Some(reply)
@@ -123,7 +115,7 @@ impl Proxy {
         &self,
         request: Request<Incoming>,
         client: &Client,
-        wakes: bool,
+        while_asleep: &WhileAsleep,
     ) -> Result<Response<Download>, Failure> {
         let (mut head, body) = request.into_parts();
         let origin = &self.options.upstream;
@@ -137,6 +129,7 @@ impl Proxy {
         };
         head.version = Version::HTTP_11;
         let body = Upload::begin(body, self.options.max_body_bytes).await?;
+        client.set_may_be_sending(!body.is_read_whole());
         headers::forward(
             &mut head.headers,
             origin.host.clone(),
@@ -144,6 +137,7 @@ impl Proxy {
             body.size_hint().exact(),
         );
 
+        let wakes = matches!(while_asleep, WhileAsleep::Wake);
         let counted = wakes.then(|| {
             self.gauges.arrivals.inc();
             Counted::new(&self.gauges.requests)
@@ -151,10 +145,17 @@ impl Proxy {
         let (mut request, deadline) =
             (Request::from_parts(head, body), Instant::now() + self.options.hold_timeout);
         loop {
-            let mut connection = match self.upstream.at_once().await {
-                Some(connection) => connection,
-                None if wakes => Box::pin(self.hold(client, deadline)).await?,
-                None => return Err(Failure::Asleep),
+            let found = match while_asleep {
+                WhileAsleep::Wake => self.upstream.at_once().await,
+                other => {
+                    Box::pin(self.upstream.without_holding(matches!(other, WhileAsleep::Answer(_)))).await
+                }
+            };
+            let mut connection = match found {
+                Ok(connection) => connection,
+                Err(Unavailable::NoSocket) => return Err(Failure::NoSocket),
+                Err(Unavailable::Down) if wakes => Box::pin(self.hold(client, deadline)).await?,
+                Err(Unavailable::Down) => return Err(Failure::Asleep),
             };
             let mut error = match connection.sender.try_send_request(request).await {
                 Ok(mut reply) => {
@@ -180,7 +181,11 @@ impl Proxy {
         if self.gauges.held.get() >= self.options.max_held.into() {
             return Err(Failure::Full);
         }
+        if self.sockets.are_scarce() {
+            return Err(Failure::NoSocket);
+        }
         let _held = Counted::new(&self.gauges.held);
+        let _second_handle = self.sockets.count_one();
         tokio::select! {
             biased;
             Ok(()) = client.hangs_up() => Err(Failure::HungUp),

@@ -1,18 +1,19 @@
 //! A request's body on its way through, and the limits on it.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Instant, Sleep, sleep, timeout};
 
 /// Reading stops with the piece that reaches this.
 const READ_AHEAD_BYTES: usize = 16 << 10;
-/// For the start of a request's body, and again for the rest of it.
+/// For the start of a request's body, and again for the rest of it. Only the time spent waiting for the client
+/// counts, and not the time for which the request is held or the upstream does not read.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,10 +28,12 @@ pub enum UploadError {
 
 /// A request's body. Its start is read ahead, so that a client that stalls takes no place in line.
 /// The rest waits in the client's socket.
-pub struct Upload {
+pub struct Upload<B = Incoming> {
     start: Bytes,
-    rest: Option<Incoming>,
+    rest: Option<B>,
     bytes_left: u64,
+    time_left: Duration,
+    /// Set while the client is being waited for.
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
@@ -52,11 +55,16 @@ impl Upload {
         };
         let is_whole = timeout(UPLOAD_TIMEOUT, read).await.map_err(|_| UploadError::TooSlow)??;
         let bytes_left = limit.checked_sub(start.len() as u64).ok_or(UploadError::TooLarge)?;
-        Ok(Self { start: start.into(), rest: (!is_whole).then_some(body), bytes_left, deadline: None })
+        let rest = (!is_whole).then_some(body);
+        Ok(Self { start: start.into(), rest, bytes_left, time_left: UPLOAD_TIMEOUT, deadline: None })
+    }
+
+    pub fn is_read_whole(&self) -> bool {
+        self.rest.is_none()
     }
 }
 
-impl Body for Upload {
+impl<B: Body<Data = Bytes> + Unpin> Body for Upload<B> {
     type Data = Bytes;
     type Error = UploadError;
 
@@ -69,16 +77,14 @@ impl Body for Upload {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut this.start)))));
         }
         let Some(rest) = &mut this.rest else { return Poll::Ready(None) };
-        if this
-            .deadline
-            .get_or_insert_with(|| Box::pin(sleep(UPLOAD_TIMEOUT)))
-            .as_mut()
-            .poll(context)
-            .is_ready()
-        {
-            return Poll::Ready(Some(Err(UploadError::TooSlow)));
+        let Poll::Ready(frame) = Pin::new(rest).poll_frame(context) else {
+            let deadline = this.deadline.get_or_insert_with(|| Box::pin(sleep(this.time_left)));
+            return deadline.as_mut().poll(context).map(|()| Some(Err(UploadError::TooSlow)));
+        };
+        if let Some(deadline) = this.deadline.take() {
+            this.time_left = deadline.deadline().saturating_duration_since(Instant::now());
         }
-        Poll::Ready(ready!(Pin::new(rest).poll_frame(context)).map(|frame| {
+        Poll::Ready(frame.map(|frame| {
             let frame = frame.map_err(|_| UploadError::Broken)?;
             let length = frame.data_ref().map_or(0, Bytes::len) as u64;
             this.bytes_left = this.bytes_left.checked_sub(length).ok_or(UploadError::TooLarge)?;
@@ -93,5 +99,52 @@ impl Body for Upload {
     fn size_hint(&self) -> SizeHint {
         let rest = self.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact());
         rest.map(|rest| SizeHint::with_exact(self.start.len() as u64 + rest)).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+    use futures::poll;
+    use http_body_util::StreamBody;
+
+    use super::*;
+
+    type Piece = Result<Frame<Bytes>, Infallible>;
+
+    fn upload(time_left: Duration) -> (UnboundedSender<Piece>, Upload<StreamBody<UnboundedReceiver<Piece>>>) {
+        let (client, pieces) = unbounded();
+        let rest = Some(StreamBody::new(pieces));
+        (client, Upload { start: Bytes::new(), rest, bytes_left: 1000, time_left, deadline: None })
+    }
+
+    #[tokio::test]
+    async fn an_upstream_that_reads_late_uses_none_of_the_clients_time() {
+        let allowed = Duration::from_millis(20);
+        let (client, mut upload) = upload(allowed);
+        for _ in 0..3 {
+            client.unbounded_send(Ok(Frame::data("piece".into()))).unwrap();
+            assert!(upload.frame().await.unwrap().is_ok());
+            sleep(2 * allowed).await;
+        }
+        assert_eq!(upload.time_left, allowed);
+    }
+
+    #[tokio::test]
+    async fn a_client_that_trickles_runs_out_of_time() {
+        let allowed = Duration::from_millis(100);
+        let (client, mut upload) = upload(allowed);
+        for _ in 0..10 {
+            if let Poll::Ready(Some(Err(error))) = poll!(upload.frame()) {
+                return assert_eq!(error, UploadError::TooSlow);
+            }
+            sleep(allowed / 4).await;
+            client.unbounded_send(Ok(Frame::data("piece".into()))).unwrap();
+            assert!(upload.frame().await.unwrap().is_ok());
+        }
+        assert_eq!(upload.time_left, Duration::ZERO);
+        assert_eq!(upload.frame().await.unwrap().unwrap_err(), UploadError::TooSlow);
     }
 }

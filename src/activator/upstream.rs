@@ -1,178 +1,119 @@
-//! Connections to the upstream, and the line of requests that wait for one.
-//!
-//! `hyper-util`'s pool keeps a busy connection for ever, which behind a Service pins the load to the
-//! first pod, and it does not give back a request that it never sent.
+//! The addresses that take requests, and the line of requests that wait for one.
 
-use std::fmt;
-use std::pin::Pin;
-use std::str::FromStr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::HeaderValue;
-use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use url::{Position, Url};
 
-use super::gauges::Counted;
-use super::upload::Upload;
+use super::backend::{Backend, Connection};
+use super::endpoints::ReadyPods;
+use super::sockets::Sockets;
 
-/// The most that is read at once from either side, and so the limit on a request's headers. A held
-/// request with a long prompt keeps up to four times this in memory.
-pub const BUFFER_BYTES: usize = 16 << 10;
-/// A connection takes new requests for this long. New pods then get their share, and none is used just
-/// as the engine closes it for being idle, which vLLM and SGLang do after 5 s.
-const REUSED_FOR: Duration = Duration::from_secs(2);
-/// A Service with no pod may drop a connection and not refuse it.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(100);
+/// How long a request that can be answered without the upstream waits for a connection to it.
+const BRIEF_WAIT: Duration = Duration::from_millis(100);
 
-/// Where requests go.
-#[derive(Clone, Debug)]
-pub struct Origin {
-    address: String,
-    pub host: HeaderValue,
-    /// Put before each request's path. It has no slash at its end.
-    pub prefix: String,
-}
-
-impl FromStr for Origin {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let url = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "http");
-        let url = url.ok_or("write an http URL, such as http://chat.prod.svc:8000")?;
-        if !url.username().is_empty() || url.password().or(url.query()).or(url.fragment()).is_some() {
-            return Err(
-                "leave out credentials and any query; a client's own Authorization is passed on".into()
-            );
-        }
-        Ok(Self {
-            address: format!(
-                "{}:{}",
-                &url[Position::BeforeHost..Position::AfterHost],
-                url.port().unwrap_or(80)
-            ),
-            host: url[Position::BeforeHost..Position::AfterPort]
-                .parse()
-                .map_err(|_| "its host cannot stand in a header")?,
-            prefix: url.path().trim_end_matches('/').to_owned(),
-        })
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.address, self.prefix)
-    }
-}
-
-type Idle = Arc<Mutex<Vec<(SendRequest<Upload>, Instant)>>>;
-
-pub struct Connection {
-    pub sender: SendRequest<Upload>,
-    expires: Instant,
-    idle: Idle,
-}
-
-/// A reply's body. Dropped before its end, it closes the connection, which cancels the request.
-pub struct Download {
-    body: Incoming,
-    connection: Option<Connection>,
-    has_ended: bool,
-    _counted: Option<Counted>,
-}
-
-impl Download {
-    pub fn new(body: Incoming, connection: Connection, counted: Option<Counted>) -> Self {
-        Self { body, connection: Some(connection), has_ended: false, _counted: counted }
-    }
-}
-
-impl Body for Download {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        self.has_ended = frame.is_none();
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-impl Drop for Download {
-    fn drop(&mut self) {
-        if (self.has_ended || self.body.is_end_stream())
-            && let Some(Connection { sender, expires, idle }) = self.connection.take()
-            && Instant::now() < expires
-        {
-            idle.lock().unwrap_or_else(PoisonError::into_inner).push((sender, expires));
-        }
-    }
+/// Why no connection is to be had at once.
+pub enum Unavailable {
+    Down,
+    NoSocket,
 }
 
 pub struct Upstream {
-    address: String,
-    idle: Idle,
-    /// While it is, only the first in line tries to connect.
-    is_down: AtomicBool,
+    /// The upstream's own name, for when its pods are not known.
+    by_name: Arc<Backend>,
+    /// A pod that leaves this list takes its kept connections with it.
+    backends: Mutex<Vec<Arc<Backend>>>,
+    next: AtomicUsize,
+    sockets: Sockets,
     /// Tokio's lock serves in order of arrival. It holds when the next request may be released.
     line: tokio::sync::Mutex<Instant>,
     between_releases: Duration,
 }
 
 impl Upstream {
-    pub fn new(origin: &Origin, release_rate: u32) -> Self {
+    pub fn new(address: String, release_rate: u32, sockets: Sockets) -> Self {
+        let by_name = Backend::new(address);
         Self {
-            address: origin.address.clone(),
-            idle: Idle::default(),
-            is_down: AtomicBool::new(false),
+            backends: vec![by_name.clone()].into(),
+            by_name,
+            next: fastrand::usize(..1 << 16).into(),
+            sockets,
             line: Instant::now().into(),
             between_releases: Duration::from_secs(1) / release_rate.max(1),
         }
     }
 
-    /// A connection, if one is to be had without waiting in line.
-    pub async fn at_once(&self) -> Option<Connection> {
-        if self.is_down.load(Relaxed) && self.line.try_lock().is_err() {
-            return None;
-        }
-        let now = Instant::now();
-        let kept = {
-            let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-            idle.retain(|(sender, expires)| now < *expires && !sender.is_closed());
-            // One whose request was answered before it was all sent is still sending it.
-            idle.iter().rposition(|(sender, _)| sender.is_ready()).map(|place| idle.swap_remove(place))
+    fn backends(&self) -> MutexGuard<'_, Vec<Arc<Backend>>> {
+        self.backends.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn route_to(&self, pods: &ReadyPods) {
+        let mut backends = self.backends();
+        let backend = |address: String| {
+            let known = backends.iter().find(|backend| backend.address == address);
+            known.cloned().unwrap_or_else(|| Backend::new(address))
         };
-        match kept {
-            Some((sender, expires)) => Some(Connection { sender, expires, idle: self.idle.clone() }),
-            None => Box::pin(self.connect()).await,
+        *backends = match pods {
+            Ok(pods) => pods.iter().map(ToString::to_string).map(backend).collect(),
+            Err(_) => vec![self.by_name.clone()],
+        };
+    }
+
+    fn is_up(&self) -> bool {
+        self.backends().iter().any(|backend| backend.is_up())
+    }
+
+    /// The next in rotation that `accepts` takes.
+    fn choose(&self, accepts: impl Fn(&Backend) -> bool) -> Option<Arc<Backend>> {
+        let backends = self.backends();
+        let mut rotation =
+            backends.iter().map(|_| &backends[self.next.fetch_add(1, Relaxed) % backends.len()]);
+        rotation.find(|backend| accepts(backend)).cloned()
+    }
+
+    /// A connection, if one is to be had without waiting in line.
+    pub async fn at_once(&self) -> Result<Connection, Unavailable> {
+        while self.is_up()
+            && let Some(backend) = self.choose(Backend::may_be_tried)
+        {
+            if let Some(connection) = backend.kept_connection() {
+                return Ok(connection);
+            }
+            if self.sockets.are_scarce() {
+                return Err(Unavailable::NoSocket);
+            }
+            if let Some(connection) = Box::pin(self.connect(backend)).await {
+                return Ok(connection);
+            }
         }
+        Err(Unavailable::Down)
+    }
+
+    /// For a request that is never held. It waits only briefly if the upstream was down when it was last tried, or if
+    /// it `has_own_answer`. The attempt goes on without it, so that the next request knows the outcome.
+    pub async fn without_holding(self: &Arc<Self>, has_own_answer: bool) -> Result<Connection, Unavailable> {
+        if self.is_up() && !has_own_answer {
+            return self.at_once().await;
+        }
+        let this = self.clone();
+        let attempt = tokio::spawn(async move {
+            if this.is_up() {
+                return this.at_once().await;
+            }
+            // Whoever has the line is already trying.
+            let _line = this.line.try_lock().map_err(|_| Unavailable::Down)?;
+            this.connect_to_any().await.ok_or(Unavailable::Down)
+        });
+        timeout(BRIEF_WAIT, attempt).await.ok().and_then(Result::ok).unwrap_or(Err(Unavailable::Down))
     }
 
     pub async fn in_turn(&self) -> Connection {
         let mut next_release = self.line.lock().await;
         sleep_until(*next_release).await;
         loop {
-            if let Some(connection) = self.connect().await {
+            if let Some(connection) = self.connect_to_any().await {
                 // Counted from when it was due, so that a timer's lateness does not slow the pace.
                 *next_release =
                     (*next_release + self.between_releases).max(Instant::now() + self.between_releases / 2);
@@ -182,23 +123,13 @@ impl Upstream {
         }
     }
 
-    async fn connect(&self) -> Option<Connection> {
-        let connect = async {
-            let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await??;
-            stream.set_nodelay(true)?;
-            let (sender, connection) =
-                http1::Builder::new().max_buf_size(BUFFER_BYTES).handshake(TokioIo::new(stream)).await?;
-            tokio::spawn(connection);
-            anyhow::Ok(Connection { sender, expires: Instant::now() + REUSED_FOR, idle: self.idle.clone() })
-        };
-        let connected = connect.await;
-        match (&connected, self.is_down.swap(connected.is_err(), Relaxed)) {
-            (Err(error), false) => {
-                tracing::info!("holding requests: cannot connect to {}: {error}", self.address)
-            }
-            (Ok(_), true) => tracing::info!("{} answers; releasing requests", self.address),
-            _ => {}
-        }
-        connected.ok()
+    async fn connect_to_any(&self) -> Option<Connection> {
+        self.connect(self.choose(Backend::may_be_tried).or_else(|| self.choose(|_| true))?).await
+    }
+
+    async fn connect(&self, backend: Arc<Backend>) -> Option<Connection> {
+        let connection = backend.connect(self.sockets.count_one()).await?;
+        // The pod may have begun to terminate meanwhile.
+        self.backends().iter().any(|current| Arc::ptr_eq(current, &backend)).then_some(connection)
     }
 }

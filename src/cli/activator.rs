@@ -9,8 +9,9 @@ use anyhow::Result;
 use super::options::duration_within;
 use super::output::Format;
 use super::run::{address, start_logging};
-use crate::activator::{self, NoWake, Options, Origin};
+use crate::activator::{self, NoWake, Options, Origin, WakeRules};
 use crate::api::parse_quantity;
+use crate::cluster::Connection;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -44,12 +45,21 @@ pub struct Args {
     /// A path that never wakes the model. While that is down it gets a 503, or a 200 with BODY; repeatable
     #[arg(long, value_name = "PATH[=BODY]")]
     no_wake: Vec<NoWake>,
+    /// Every request whose path begins with this wakes the model, even a HEAD or one for a file; repeatable
+    #[arg(long, value_name = "PREFIX", value_parser = prefix)]
+    wake: Vec<String>,
     /// How long it goes on taking connections after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration_within(Duration::ZERO, DAY))]
     shutdown_delay: Duration,
     /// The format of the log
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: Format,
+    #[command(flatten)]
+    cluster: Connection,
+}
+
+fn prefix(text: &str) -> Result<String, &'static str> {
+    text.starts_with('/').then(|| text.to_owned()).ok_or("write the start of a path, such as /api/")
 }
 
 fn bytes(text: &str) -> Result<u64, &'static str> {
@@ -62,7 +72,7 @@ fn bytes(text: &str) -> Result<u64, &'static str> {
 pub fn run(args: Args) -> Result<ExitCode> {
     start_logging(args.log_format, "info")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(activator::run(Options {
+    let options = Options {
         listen: args.listen,
         metrics_listen: args.metrics_listen,
         upstream: args.upstream,
@@ -70,9 +80,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         max_held: args.max_held,
         max_body_bytes: args.max_body,
         release_rate: args.release_rate,
-        no_wake: args.no_wake,
+        wake_rules: WakeRules { no_wake: args.no_wake, wake: args.wake },
         shutdown_delay: args.shutdown_delay,
-    }));
+    };
+    let outcome = runtime.block_on(activator::run(options, args.cluster));
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome.map(|()| ExitCode::SUCCESS)

@@ -6,11 +6,11 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::{Process, Scratch, World, free_port, http_get, series_sum};
+use crate::{Process, Scratch, World, free_port, http_get, series_sum, wait_for};
 
 pub struct Activator {
     pub process: Process,
@@ -21,8 +21,13 @@ pub struct Activator {
 
 impl Activator {
     pub fn start(binary: &Path, upstream: &str, arguments: &[&str]) -> Result<Self> {
+        Self::start_with(Command::new(binary), upstream, arguments)
+    }
+
+    /// `command` runs the binary with the arguments that are added to it.
+    pub fn start_with(mut command: Command, upstream: &str, arguments: &[&str]) -> Result<Self> {
         let [address, metrics] = [free_port()?, free_port()?].map(|port| format!("127.0.0.1:{port}"));
-        let (mut command, log) = (Command::new(binary), Scratch::new()?);
+        let log = Scratch::new()?;
         command.args([
             "activator",
             "--listen",
@@ -42,6 +47,14 @@ impl Activator {
         let page = http_get(&format!("http://{}/metrics", self.metrics))?;
         Ok(["requests", "held_requests"]
             .map(|name| series_sum(&page, &format!("inferscale_activator_{name}")).unwrap_or(f64::NAN)))
+    }
+
+    /// Waits until the last thing that it has logged about the upstream's pods contains `part`.
+    pub fn until_it_says_of_pods(&self, part: &str) -> Result<()> {
+        let is_of_pods = |line: &&str| line.contains("ready pod") || line.contains("pods are not known");
+        let says =
+            || Ok(self.process.log().lines().rfind(is_of_pods).is_some_and(|line| line.contains(part)));
+        wait_for(part, Duration::from_secs(60), says).with_context(|| self.process.log())
     }
 
     /// How many requests that may wake the model it has had.

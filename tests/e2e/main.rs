@@ -1,6 +1,7 @@
 //! Black-box scenarios: the real binary, with the chart's rights, against a real control plane.
 
 mod access;
+mod activator;
 mod aibrix;
 mod budget;
 mod chart;

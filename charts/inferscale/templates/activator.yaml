@@ -5,6 +5,49 @@
 {{- $labels := merge (dict) $selector ($.Values.commonLabels | default dict) }}
 {{- $metadata := dict "name" $name "namespace" (.namespace | default $.Release.Namespace) "labels" $labels }}
 {{- $hold := int (.holdTimeoutSeconds | default 600) }}
+{{- /*
+The Service that the upstream names, as the activator itself reads it. NAME.NAMESPACE may as well be a domain such as
+models.example, so it counts only if the namespace is one that the values name.
+*/}}
+{{- $host := splitList "." (regexFind "^[^:/]*" (trimPrefix "http://" .upstream) | lower) }}
+{{- $serviceNamespace := "" }}
+{{- if and (eq (len $host) 1) (not (hasPrefix "[" (first $host))) }}
+{{- $serviceNamespace = $metadata.namespace }}
+{{- else if and (eq (len $host) 2) (has (last $host) (concat (list $metadata.namespace $.Release.Namespace) ($.Values.namespaces | default list))) }}
+{{- $serviceNamespace = last $host }}
+{{- else if and (gt (len $host) 2) (eq (index $host 2) "svc") }}
+{{- $serviceNamespace = index $host 1 }}
+{{- end }}
+{{- $account := .serviceAccountName | default "" }}
+{{- if and $serviceNamespace $.Values.rbac.create }}
+{{- if not $account }}
+{{- $account = $name }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+{{- end }}
+{{- $role := ternary $name (printf "%s:%s" $name $metadata.namespace) (eq $serviceNamespace $metadata.namespace) }}
+{{- $roleMetadata := dict "name" $role "namespace" $serviceNamespace "labels" $labels }}
+---
+# The activator watches which of the Service's pods are ready, so that it sends nothing to one that is terminating.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- toYaml $roleMetadata | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [services], resourceNames: [{{ first $host | quote }}], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- toYaml $roleMetadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account | quote }}, namespace: {{ $metadata.namespace | quote }}}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -22,7 +65,10 @@ spec:
       labels:
         {{- toYaml (merge (dict) $labels ($.Values.podLabels | default dict)) | nindent 8 }}
     spec:
-      automountServiceAccountToken: false
+      {{- with $account }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      automountServiceAccountToken: {{ not (empty $account) }}
       enableServiceLinks: false
       # Time for a held request to be released, and then answered.
       terminationGracePeriodSeconds: {{ add $hold 300 }}

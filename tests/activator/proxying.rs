@@ -1,100 +1,12 @@
-//! The activator as a process, between plain sockets, so that every byte on either side is seen.
+//! What is held, what is passed on, and that it is passed on once.
 
-use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::time::Duration;
 
 use rustix::process::Signal;
-use testbed::activator::Activator;
-use testbed::{free_port, wait_for};
+use testbed::serve::{Server, reply};
+use testbed::wait_for;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\nconnection: close\r\n\r\nok";
-const STREAM: &str =
-    "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\nkeep-alive: timeout=5\r\n\r\n5\r\nfirst\r\n";
-
-/// An activator, and the address of its upstream, where nothing listens yet.
-fn cold(arguments: &[&str]) -> (Activator, String) {
-    let upstream = format!("127.0.0.1:{}", free_port().unwrap());
-    (before(&upstream, arguments), upstream)
-}
-
-fn before(upstream: &str, arguments: &[&str]) -> Activator {
-    Activator::start(env!("CARGO_BIN_EXE_inferscale").as_ref(), upstream, arguments).unwrap()
-}
-
-struct Peer(BufReader<TcpStream>);
-
-impl Peer {
-    fn new(stream: TcpStream) -> Self {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self(BufReader::new(stream))
-    }
-
-    fn send(activator: &Activator, text: &str) -> Self {
-        let mut client = Self::new(TcpStream::connect(&activator.address).unwrap());
-        client.write(text);
-        client
-    }
-
-    fn post(activator: &Activator, body: &str) -> Self {
-        Self::send(
-            activator,
-            &format!(
-                "POST /v1/completions HTTP/1.1\r\nhost: a\r\ncontent-length: {}\r\n\r\n{body}",
-                body.len()
-            ),
-        )
-    }
-
-    fn accept(upstream: &TcpListener) -> Self {
-        Self::new(upstream.accept().unwrap().0)
-    }
-
-    fn write(&mut self, text: &str) {
-        self.0.get_mut().write_all(text.as_bytes()).unwrap();
-    }
-
-    fn until(&mut self, end: &str) -> String {
-        let mut text = String::new();
-        while !text.ends_with(end) {
-            assert_ne!(self.0.read_line(&mut text).unwrap(), 0, "it ended after {text:?}");
-        }
-        text
-    }
-
-    /// A head, and a body of the length that it states.
-    fn message(&mut self) -> (String, String) {
-        let head = self.until("\r\n\r\n");
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = String::new();
-        self.0.by_ref().take(length.unwrap_or(0)).read_to_string(&mut body).unwrap();
-        (head, body)
-    }
-
-    #[track_caller]
-    fn gets(&mut self, status: u16) -> String {
-        let (head, body) = self.message();
-        assert!(
-            head.starts_with(&format!("HTTP/1.1 {status}"))
-                && head.contains("retry-after") == (status == 503),
-            "{head}{body}"
-        );
-        body
-    }
-
-    fn rest(&mut self) -> String {
-        let mut rest = String::new();
-        self.0.read_to_string(&mut rest).unwrap();
-        rest
-    }
-}
-
-#[track_caller]
-fn counts(activator: &Activator, expected: [u32; 2]) {
-    wait_for(&format!("{expected:?}"), PATIENCE, || Ok(activator.counts()? == expected.map(f64::from)))
-        .unwrap();
-}
+use crate::peer::*;
 
 #[test]
 fn a_held_request_is_passed_on_without_its_hop_by_hop_headers_and_streamed_back_as_it_comes() {
@@ -192,17 +104,35 @@ fn a_thousand_held_requests_get_one_answer_each_and_the_next_a_503() {
 fn a_hold_times_out_and_health_checks_wake_nothing() {
     let (activator, address) =
         cold(&["--hold-timeout=200ms", "--no-wake=/health=up", "--no-wake=/v1/models"]);
-    let get = |path: &str| Peer::send(&activator, &format!("GET {path} HTTP/1.1\r\nhost: a\r\n\r\n"));
+    let get = |path: &str| Peer::get(&activator, path);
     assert!(Peer::post(&activator, "").gets(503).contains("did not start in time"));
     assert_eq!(get("/health").gets(200), "up");
     assert!(get("/v1/models?all").gets(503).contains("does not start it"));
 
-    let upstream = TcpListener::bind(address).unwrap();
-    let (mut client, mut engine) = (get("/health"), Peer::accept(&upstream));
-    engine.message();
-    assert_eq!(activator.counts().unwrap(), [0.0; 2]);
-    engine.write(OK);
-    assert_eq!(client.gets(200), "ok");
+    let _engine = Server::start(&address, None, async |_, _| Some(reply(200, "ok"))).unwrap();
+    wait_for("the engine's own answer", PATIENCE, || Ok(get("/health").gets(200) == "ok")).unwrap();
+    assert_eq!(get("/v1/models").gets(200), "ok");
+    assert_eq!(activator.arrivals().unwrap(), Some(1.0));
+}
+
+#[test]
+fn a_browser_wakes_the_model_only_with_the_request_that_its_preflight_announces() {
+    let (activator, _) = cold(&["--wake=/ui/"]);
+    for path in ["/", "/favicon.ico", "/robots.txt"] {
+        assert!(Peer::get(&activator, path).gets(503).contains("does not start it"));
+    }
+    let preflight = "OPTIONS /v1/completions HTTP/1.1\r\nhost: a\r\norigin: https://app.example\r\n\
+        access-control-request-method: POST\r\naccess-control-request-headers: authorization\r\n\r\n";
+    let (head, _) = Peer::send(&activator, preflight).message();
+    for part in
+        ["200 OK", "allow-origin: https://app.example", "allow-methods: POST", "allow-headers: authorization"]
+    {
+        assert!(head.contains(part), "{head}");
+    }
+    assert_eq!(activator.arrivals().unwrap(), Some(0.0));
+
+    let _held = [Peer::post(&activator, ""), Peer::get(&activator, "/ui/favicon.ico")];
+    counts(&activator, [2, 2]);
 }
 
 #[test]
