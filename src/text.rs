@@ -95,6 +95,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     span.ok_or_else(|| format!("`{}` is not a duration; write it like 30s, 5m or 1h30m", clip(text, 40)))
 }
 
+/// "a, b, c, ..."
+pub fn first_few<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
+    let few: Vec<_> = names.by_ref().take(3).collect();
+    few.join(", ") + if names.next().is_some() { ", ..." } else { "" }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

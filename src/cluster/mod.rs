@@ -3,6 +3,7 @@
 
 mod api;
 mod connection;
+mod containers;
 mod devices;
 mod kinds;
 mod members;

@@ -8,8 +8,10 @@ use k8s_openapi::api::core::v1::Lifecycle;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
+use super::containers::{ContainerFailure, ContainerStatus};
 use super::{Devices, Shutdown};
 use crate::api::{Port, parse_quantity};
+use crate::core;
 use crate::text::clip;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -26,7 +28,7 @@ pub struct Pod {
     /// The name and uid of its controller.
     pub owner: Option<(String, String)>,
     pub ip: Option<IpAddr>,
-    /// Terminating, failed or finished: it will serve no new request.
+    /// Terminating, failed or finished: it will serve no new request, and has given up its place.
     pub gone: bool,
     pub ready: bool,
     /// Now, or at any time before.
@@ -34,21 +36,39 @@ pub struct Pod {
     pub created: Option<Timestamp>,
     /// When it last became ready, while it is.
     pub ready_since: Option<Timestamp>,
-    /// The scheduler's reason, while it finds no node.
-    pub unschedulable: Option<String>,
+    pub unplaced: Option<Box<Unplaced>>,
+    pub failure: Option<Box<ContainerFailure>>,
+    is_restarting: bool,
     pub deletion_cost: Option<i32>,
     /// Cores and bytes requested; none unless every container states its own.
     pub cpu_request: Option<f64>,
     pub memory_request: Option<f64>,
     /// The most requests that its engine runs at once, where its command line says.
     pub batch_limit: Option<u32>,
-    /// What it holds, or is about to: nothing once it has ended, or while it finds no node.
+    /// What it holds, or is about to: nothing once it has ended, or while it is unplaced.
     pub devices: Devices,
     pub shutdown: Shutdown,
     ports: Box<[(Option<String>, u16)]>,
 }
 
+/// Why a pod has no node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unplaced {
+    /// Kubernetes' own.
+    pub reason: &'static str,
+    pub message: String,
+}
+
 impl Pod {
+    pub fn lifecycle(&self) -> core::Lifecycle {
+        match self {
+            Self { unplaced: Some(_), .. } => core::Lifecycle::Unplaced,
+            Self { failure: Some(_), .. } => core::Lifecycle::Failing,
+            Self { is_restarting: true, .. } => core::Lifecycle::Restarting,
+            _ => core::Lifecycle::Normal,
+        }
+    }
+
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -125,6 +145,8 @@ struct Status {
     pod_ip: String,
     start_time: Option<Timestamp>,
     conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -200,10 +222,17 @@ impl From<PodObject> for Pod {
         let fell = condition("Ready", "False")
             .and_then(|unready| unready.last_transition_time)
             .zip(status.start_time);
-        let fell = fell.is_some_and(|(fell, started)| fell.duration_since(started).as_secs() > 2);
-        let unschedulable = condition("PodScheduled", "False").filter(|one| one.reason == "Unschedulable");
+        let fell = fell.filter(|(fell, started)| fell.duration_since(*started).as_secs() > 2).map(|(fell, _)| fell);
+        let unplaced = condition("PodScheduled", "False").and_then(|one| {
+            let reason = ["Unschedulable", "SchedulingGated"].into_iter().find(|reason| *reason == one.reason)?;
+            Some(Box::new(Unplaced { reason, message: clip(&one.message, 400) }))
+        });
+        let all_statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
+        let mut troubled = all_statuses.filter(|_| ready.is_none());
+        let failure = troubled.clone().find_map(|container| container.failure(fell)).map(Box::new);
+        let is_restarting = fell.is_some_and(|fell| troubled.any(|container| container.is_restarting(fell)));
         let ended = matches!(status.phase.as_str(), "Failed" | "Succeeded");
-        let devices = (!ended && unschedulable.is_none()).then(|| {
+        let devices = (!ended && unplaced.is_none()).then(|| {
             Devices::of_pod(
                 containers().map(Container::devices),
                 spec.init_containers.iter().map(Container::devices),
@@ -211,6 +240,10 @@ impl From<PodObject> for Pod {
         });
         let owner =
             metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
+        // A StatefulSet cannot replace a pod until its kubelet has removed it, which that of a lost node never does.
+        let is_stuck = ready.is_none()
+            && owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet")
+            && condition("DisruptionTarget", "True").is_some_and(|one| one.reason == "DeletionByTaintManager");
         Self {
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
@@ -218,13 +251,15 @@ impl From<PodObject> for Pod {
             labels: metadata.labels.into_iter().flatten().collect(),
             owner: owner.map(|owner| (owner.name, owner.uid)),
             ip: status.pod_ip.parse().ok(),
-            gone: metadata.deletion_timestamp.is_some() || ended,
+            gone: (metadata.deletion_timestamp.is_some() && !is_stuck) || ended,
             devices: devices.unwrap_or_default(),
             ready: ready.is_some(),
-            been_ready: ready.is_some() || fell,
+            been_ready: ready.is_some() || fell.is_some(),
             created: metadata.creation_timestamp.map(|time| time.0),
             ready_since: ready.and_then(|ready| ready.last_transition_time),
-            unschedulable: unschedulable.map(|one| clip(&one.message, 400)),
+            unplaced,
+            failure,
+            is_restarting,
             deletion_cost: metadata.annotations.and_then(|all| all.get(DELETION_COST)?.parse().ok()),
             cpu_request: request("cpu"),
             memory_request: request("memory"),
@@ -269,6 +304,30 @@ mod tests {
             let unready = json!({"type": "Ready", "status": "False", "lastTransitionTime": format!("2026-01-01T{changed}Z")});
             let status = json!({"startTime": "2026-01-01T00:00:00Z", "conditions": [unready]});
             assert_eq!(Pod::from_json(json!({"metadata": {}, "status": status})).been_ready, been_ready);
+        }
+    }
+
+    #[test]
+    fn an_unplaced_pod_holds_no_gpu() {
+        for (reason, gpus) in [("Unschedulable", 0), ("SchedulingGated", 0), ("", 1)] {
+            let spec = json!({"containers": [{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]});
+            let status = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]});
+            let pod = Pod::from_json(json!({"metadata": {}, "spec": spec, "status": status}));
+            assert_eq!((pod.devices.gpus(), pod.unplaced.is_some()), (gpus, gpus == 0), "{reason}");
+        }
+    }
+
+    #[test]
+    fn a_stateful_sets_pod_that_is_evicted_from_a_lost_node_keeps_its_place() {
+        for (kind, reason, gone) in [
+            ("StatefulSet", "DeletionByTaintManager", false),
+            ("StatefulSet", "EvictionByEvictionAPI", true),
+            ("ReplicaSet", "DeletionByTaintManager", true),
+        ] {
+            let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": "a", "uid": "u", "controller": true});
+            let metadata = json!({"deletionTimestamp": "2026-01-01T00:00:00Z", "ownerReferences": [owner]});
+            let status = json!({"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]});
+            assert_eq!(Pod::from_json(json!({"metadata": metadata, "status": status})).gone, gone, "{kind} {reason}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! Names a shortage: pods that were ordered, but that find no node or are refused by a quota.
+//! Names a shortage: pods that were ordered, but that are not placed on a node or are refused by a quota.
 
 use std::time::Duration;
 
@@ -8,13 +8,11 @@ use kube::api::ListParams;
 use super::condition::ConditionState;
 use crate::api::TargetRef;
 use crate::cluster::{Api, Members, TargetKind, Trouble, Workload, once};
-use crate::text::{clip, count};
+use crate::text::{clip, count, first_few};
 
 /// Pods are created within moments of a change; only a longer gap is worth an API call.
 const FIRST_LOOK: Duration = Duration::from_secs(3);
 const LOOK_EVERY: Duration = Duration::from_secs(60);
-/// The most pods that a message names.
-const NAMED: usize = 3;
 
 #[derive(Default)]
 pub struct Capacity {
@@ -32,15 +30,11 @@ impl Capacity {
         workload: &Workload,
         members: &Members,
     ) -> ConditionState {
-        let mut waiting: Vec<_> =
-            members.all.iter().filter_map(|pod| Some((&*pod.name, pod.unschedulable.as_ref()?))).collect();
-        waiting.sort_unstable();
-        if let Some((_, reason)) = waiting.first() {
-            let names: Vec<_> = waiting.iter().take(NAMED).map(|(name, _)| *name).collect();
-            let (pods, more) =
-                (count(waiting.len() as u64, "pod"), if waiting.len() > NAMED { ", ..." } else { "" });
-            let message = format!("{pods} cannot be scheduled: {reason} ({}{more})", names.join(", "));
-            return ConditionState::no("Unschedulable", message);
+        if let Some(unplaced) = members.all.iter().find_map(|pod| pod.unplaced.as_ref()) {
+            let waiting = || members.all.iter().filter(|pod| pod.unplaced.is_some()).map(|pod| &*pod.name);
+            let (pods, names) = (count(waiting().count() as u64, "pod"), first_few(waiting()));
+            let message = format!("{pods} cannot be scheduled: {} ({names})", unplaced.message);
+            return ConditionState::no(unplaced.reason, message);
         }
         let fleet = members.fleet;
         let missing = fleet.replicas.saturating_sub(fleet.created);

@@ -62,10 +62,14 @@ impl ModelReport {
         let worst =
             |of: fn(&PoolReport) -> &ConditionState| self.most_notable(|pool| of(pool).clone(), has_failed);
         let mut valid = self.valid.clone();
+        if let Some(warning) = self.main().warning {
+            let earlier = if valid.reason == "Valid" { String::new() } else { format!("{}; ", valid.message) };
+            valid = ConditionState::yes("ValidWithWarnings", earlier + warning);
+        }
         self.main().notes.iter().for_each(|note| valid.message.extend(["; ", note]));
         let (able, active) = (worst(|pool| &pool.able), worst(|pool| &pool.active));
         let (sole_writer, capacity) = (worst(|pool| &pool.sole_writer), worst(|pool| &pool.capacity));
-        let steady = worst(|pool| &pool.steady);
+        let (healthy, steady) = (worst(|pool| &pool.healthy), worst(|pool| &pool.steady));
         let limited = self.most_notable(PoolReport::limited, |limited| {
             limited.holds == Some(true) && limited.reason != "TooFewReplicas"
         });
@@ -73,10 +77,11 @@ impl ModelReport {
 
         // Ready is False with the first thing that stops scaling. Otherwise it has the arithmetic, and for
         // a reason whatever most deserves a look, because `kubectl get` shows that.
-        let stopped = [&valid, &able, &active].into_iter().find(|state| has_failed(state));
+        let outage = self.pools.iter().find_map(PoolReport::outage).map(|_| &healthy);
+        let stopped = [&valid, &able].into_iter().chain(outage).chain([&active]).find(|state| has_failed(state));
         let ready = stopped.cloned().unwrap_or_else(|| {
             let failed =
-                [&capacity, &sole_writer, &steady].into_iter().chain(&budget).find(|one| has_failed(one));
+                [&healthy, &capacity, &sole_writer, &steady].into_iter().chain(&budget).find(|one| has_failed(one));
             let is_short =
                 matches!(limited.reason, "TooManyReplicas" | "BudgetExhausted" | "ObjectiveUnattainable");
             ConditionState::yes(
@@ -91,6 +96,7 @@ impl ModelReport {
             ("ScalingLimited", limited),
             ("SoleWriter", sole_writer),
             ("CapacityAvailable", capacity),
+            ("PodsHealthy", healthy),
             ("Steady", steady),
             ("Ready", ready),
         ]

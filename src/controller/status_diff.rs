@@ -9,7 +9,7 @@ pub fn matters(old: &Status, new: &Status) -> bool {
     fn essence(condition: &Condition) -> impl PartialEq {
         let quotes_figures = matches!(
             condition.type_.as_str(),
-            "Ready" | "ScalingLimited" | "CapacityAvailable" | "GPUBudget" | "DrainsSafely"
+            "Ready" | "ScalingLimited" | "CapacityAvailable" | "PodsHealthy" | "GPUBudget" | "DrainsSafely"
         ) || condition.reason == "SomePodsSilent";
         (
             &condition.type_,

@@ -11,7 +11,7 @@ pub struct Checkpoint {
     /// The workload that all this is true of. Without one, it is the first that a round sees.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
-    /// Present while a workload at zero is there by this autoscaler's doing.
+    /// Present while a workload at zero is this autoscaler's to wake.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zero: Option<Zero>,
     /// The signals whose servers report percentages.
@@ -52,6 +52,9 @@ pub struct Zero {
     /// A budget took its last replica while it was in use.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub preempted: bool,
+    /// It was found at zero under a spec with nothing to wake it, so only an edit of the spec does.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub parked: bool,
 }
 
 impl Zero {

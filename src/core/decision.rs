@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Bounds, Hold, Partner, PodCounts, RatePolicy, Settings, SignalLoad, ceil};
+use super::{Bounds, Health, Hold, Partner, PodCounts, RatePolicy, Settings, SignalLoad, ceil};
 
 #[derive(Clone, Debug)]
 pub struct Proposal {
@@ -15,6 +15,8 @@ pub struct Proposal {
     pub bounds: Bounds,
     /// One for each of the policy's signals.
     pub loads: Vec<SignalLoad>,
+    /// One for each of the snapshot's pods.
+    pub health: Vec<Health>,
     /// How the strategy came to its answer. Nothing if someone set the workload to zero.
     pub basis: Option<Basis>,
     /// The rules that then changed that answer, in order.
@@ -95,7 +97,12 @@ pub enum Reason {
     Blind(usize),
     Partial(usize),
     Unconfirmed(usize),
+    LostPods(u32),
+    LostPodsReplaced,
+    FrozenPods(u32),
+    AskedFor,
     WakingUp,
+    NobodyWaits,
     Preempted,
     Cooldown(Way),
     CooldownAfterStart,

@@ -27,11 +27,11 @@ pub use model::{BudgetInput, MAIN_POOL, ModelState, Observation, PoolInput, Pool
 pub use oscillation::OscillationDetector;
 pub use phase::Phase;
 pub use policy::{Bounds, Fallback, Hold, Limits, Objective, Pin, Policy, Signal, TargetValue};
-pub use pool::{Evidence, PodCounts, SignalLoad};
+pub use pool::{Evidence, Health, LOST_AFTER, PodCounts, STALLED_AFTER, SignalLoad};
 pub use schedule::Schedule;
 pub use settings::{Change, Direction, RatePolicy, Select, Settings};
 pub use snapshot::{
-    Gap, Partner, Pod, Reading, Readings, Revision, Sample, Snapshot, Tail, WorkloadSnapshot,
+    Gap, Lifecycle, Partner, Pod, Progress, Reading, Readings, Revision, Sample, Snapshot, Tail, WorkloadSnapshot,
 };
 #[cfg(test)]
 pub use strategy::Use;

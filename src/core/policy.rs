@@ -56,7 +56,7 @@ pub struct Limits {
     pub min: u32,
     pub max: u32,
     pub schedules: Vec<Schedule>,
-    /// Whether the last replica may go when the minimum is 0.
+    /// Whether the last replica may go with no schedule to bring it back.
     pub may_reach_zero: bool,
     pub paused: bool,
     pub pin: Option<Pin>,
@@ -88,6 +88,8 @@ pub enum Hold {
 pub struct Bounds {
     pub min: u32,
     pub max: u32,
+    /// Whether something could wake the workload from zero, or nothing is meant to.
+    pub may_reach_zero: bool,
     /// The schedule that set them, if one did.
     pub schedule: Option<Arc<str>>,
     pub hold: Option<Hold>,
@@ -175,13 +177,36 @@ impl fmt::Display for Hold {
     }
 }
 
+impl Bounds {
+    /// The fewest replicas that the load may leave.
+    pub fn least(&self) -> u32 {
+        self.min.max((!self.may_reach_zero).into())
+    }
+}
+
 impl Limits {
     pub fn at(&self, date: Timestamp) -> Bounds {
         let pin = self.pin.filter(|pin| pin.until.is_none_or(|until| date < until));
         let hold = pin.map(Hold::Pinned).or(self.paused.then_some(Hold::Paused));
-        match self.schedules.iter().find(|schedule| schedule.is_open(date)) {
-            Some(open) => Bounds { min: open.min, max: open.max, schedule: Some(open.name.clone()), hold },
-            None => Bounds { min: self.min, max: self.max, schedule: None, hold },
-        }
+        let open = self.open_schedule(date);
+        let (min, max) = open.map_or((self.min, self.max), |open| (open.min, open.max));
+        let may_reach_zero = self.may_reach_zero || (min == 0 && self.minimum_rises_after(date));
+        Bounds { min, max, may_reach_zero, schedule: open.map(|open| open.name.clone()), hold }
+    }
+
+    /// Whether the spec provides for going to zero, even if only by a schedule that has since ended.
+    pub fn was_meant_to_wake(&self) -> bool {
+        self.may_reach_zero || self.schedules.iter().any(|schedule| schedule.min.max(self.min) > 0)
+    }
+
+    /// The first in the list wins where windows overlap.
+    fn open_schedule(&self, date: Timestamp) -> Option<&Schedule> {
+        self.schedules.iter().find(|schedule| schedule.is_open(date))
+    }
+
+    /// A schedule wakes a workload when its window opens, or when it closes and another minimum is in force.
+    fn minimum_rises_after(&self, date: Timestamp) -> bool {
+        let mut changes = self.schedules.iter().flat_map(|schedule| schedule.changes_after(date));
+        changes.any(|then| self.open_schedule(then).map_or(self.min, |open| open.min) > 0)
     }
 }

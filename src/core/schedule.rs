@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use jiff::civil::{Date, Time, Weekday};
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::{Timestamp, ToSpan, tz::TimeZone};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schedule {
@@ -27,6 +27,17 @@ impl Schedule {
             .into_iter()
             .flatten()
             .any(|day| self.window(day).is_some_and(|window| window.contains(&now)))
+    }
+
+    /// The moments after `now` at which the window opens or closes: those of its next week, and of its last.
+    /// The weeks between repeat them.
+    pub(super) fn changes_after(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
+        let yesterday = self.zone.to_datetime(now).date().saturating_sub(1.day());
+        let next = yesterday.max(*self.dates.start()).series(1.day()).take(9);
+        let last = Some(*self.dates.end()).filter(|end| *end < Date::MAX);
+        let last = last.into_iter().flat_map(|end| end.series(-1.day()).take(7));
+        let windows = next.chain(last).filter_map(|day| self.window(day));
+        windows.flat_map(|window| [window.start, window.end]).filter(move |change| *change > now)
     }
 
     /// The window that opens on `day`, as instants. Comparing clock faces instead would open a window

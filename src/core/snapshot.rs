@@ -85,6 +85,33 @@ pub struct Pod {
     pub ready: bool,
     /// Now, or at any time before.
     pub been_ready: bool,
+    pub lifecycle: Lifecycle,
+    pub progress: Progress,
+}
+
+/// What Kubernetes says of a pod, beside whether it is Ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lifecycle {
+    #[default]
+    Normal,
+    /// It finds no node, or waits at a scheduling gate.
+    Unplaced,
+    /// It was Ready, and the kubelet is starting a container of it again.
+    Restarting,
+    /// It is in a crash loop, or its image cannot be pulled.
+    Failing,
+}
+
+/// What a server has done since its last page, by its own counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Progress {
+    /// There are no two pages to compare, or they lack the counters.
+    #[default]
+    Unknown,
+    Idle,
+    /// Its gauges show requests, but nothing has moved.
+    Frozen,
+    Working,
 }
 
 #[derive(Clone, Debug)]
@@ -107,6 +134,8 @@ pub struct Sample {
     pub largest: f64,
     /// Something may have been left out, so the truth is this or more.
     pub partial: bool,
+    /// Of a proxy: it has counted a request since the sample before, whatever its value is now.
+    pub requests_arrived: bool,
     /// For a latency that is held against an objective. `value` is then the requests a second.
     pub tail: Tail,
 }

@@ -177,7 +177,7 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         _ if decision.desired <= bounds.min => {
             format!("lower minReplicas, which is {}{of_schedule}", bounds.min)
         }
-        _ if decision.desired == 1 && !config.limits.may_reach_zero => {
+        _ if decision.desired == 1 && !bounds.may_reach_zero => {
             "add a source or schedule that can wake it from 0".into()
         }
         _ if !blind.is_empty() => format!("{} must have a value", blind.join(" and ")),

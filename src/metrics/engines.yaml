@@ -59,6 +59,7 @@ engines:
         - inference_objective_request_total
         - inference_objective_request_error_total
         - inference_extension_flow_control_queue_size
+  activator: {}
   # `vllm:` alone would take an engine's page for the router's.
   production-stack:
     aliases: [vllm-router]
@@ -256,6 +257,13 @@ metrics:
       lmdeploy: ["lmdeploy:generation_tokens_total"]
       ray: [ray_vllm_generation_tokens_total]
       nim: [generation_tokens_total]
+
+  # llama.cpp counts a reply's tokens when it ends, and its steps as it goes.
+  decode_steps_total:
+    kind: counter
+    unit: steps
+    engines:
+      llamacpp: ["llamacpp:n_decode_total"]
 
   # llama.cpp has no histograms: its mean times are these two over the token counters.
   prompt_seconds_total:
@@ -589,6 +597,7 @@ metrics:
     kind: gauge
     unit: requests
     engines:
+      activator: [inferscale_activator_held_requests]
       # Until the first token, so those in prefill count too.
       dynamo: [dynamo_frontend_queued_requests]
       epp: [llm_d_epp_flow_control_queue_size, inference_extension_flow_control_queue_size]
@@ -597,6 +606,7 @@ metrics:
     kind: gauge
     unit: requests
     engines:
+      activator: [inferscale_activator_requests]
       dynamo: [dynamo_frontend_active_requests, dynamo_frontend_inflight_requests]
       epp: [llm_d_epp_request_running, inference_objective_running_requests]
 
@@ -604,6 +614,7 @@ metrics:
     kind: counter
     unit: requests
     engines:
+      activator: [inferscale_activator_arrivals_total]
       dynamo: [dynamo_frontend_requests_started_total]
       epp: [llm_d_epp_request_total, inference_objective_request_total]
       production-stack: ["vllm:num_incoming_requests_total"]

@@ -11,6 +11,7 @@ mod lookup;
 mod meter;
 pub mod orca;
 mod page;
+mod progress;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -20,4 +21,5 @@ pub use histogram::{Histogram, Statistic};
 pub use lookup::{Candidate, Figures, Found, Lookup, Query};
 pub use meter::{Measure, Meter};
 pub use page::{Page, PageError, Scanner, Wanted};
+pub use progress::{ProgressMeter, ProgressSeries};
 pub use table::{Aggregation, Kind, Labels, Table};

@@ -12,8 +12,8 @@ use super::pod::Latency;
 use super::replay::Scaler;
 use crate::api::status::SloStatus;
 use crate::core::{
-    self, BudgetInput, Checkpoint, ModelState, Observation, OscillationDetector, Phase, Policy, PoolGpus,
-    PoolInput, PoolPlan, Snapshot, Zero, plan,
+    self, BudgetInput, Checkpoint, Lifecycle, ModelState, Observation, OscillationDetector, Phase, Policy, PoolGpus,
+    PoolInput, PoolPlan, Progress, Snapshot, Zero, plan,
 };
 
 /// A model with `N` pools.
@@ -34,6 +34,8 @@ pub struct PoolSampler<'a> {
     policy: Policy,
     gauges: Vec<Gauge>,
     snapshot: Snapshot,
+    /// The requests that had been submitted at the last round.
+    arrivals: u64,
     oscillations: OscillationDetector,
     /// The first time that the controller would have reported `Oscillating`, its message.
     oscillation: Option<String>,
@@ -50,6 +52,7 @@ impl<'a> PoolSampler<'a> {
             policy,
             gauges,
             snapshot: Snapshot::default(),
+            arrivals: 0,
             oscillations: OscillationDetector::default(),
             oscillation: None,
         }
@@ -74,12 +77,19 @@ impl<'a> PoolSampler<'a> {
         // Pods become ready in the order of their ids.
         let starting = (cluster.next_id()..).map(|id| (id, false));
         let pods = ready.iter().map(|pod| (pod.id, true)).chain(starting).take(cluster.replicas() as usize);
+        // Simulated engines never freeze, and the plan asks only whether any of them is working.
+        let has_arrivals = std::mem::replace(&mut self.arrivals, cluster.arrivals()) < self.arrivals;
+        let is_working = has_arrivals || ready.iter().any(|pod| pod.in_flight() > 0);
+        let is_read = self.design.objective.is_some() || !self.design.sources.iter().all(Source::is_proxy);
+        let progress = if is_working && is_read { Progress::Working } else { Progress::Unknown };
         snapshot.pods.clear();
         snapshot.pods.extend(pods.enumerate().map(|(replica, (id, ready))| core::Pod {
             id,
             replica,
             ready,
             been_ready: ready,
+            lifecycle: Lifecycle::Normal,
+            progress: if ready { progress } else { Progress::Unknown },
         }));
         snapshot.readings.clear();
         snapshot.readings.extend(self.gauges.iter_mut().map(|gauge| gauge.read(snapshot.now, cluster)));
@@ -107,7 +117,7 @@ impl<'a, const N: usize> Autoscaler<'a, N> {
     /// For a model that a budget has left with no replica from the start.
     pub(super) fn start_preempted(&mut self) {
         let checkpoint =
-            Checkpoint { zero: Some(Zero { preempted: true, seen: None }), ..Checkpoint::default() };
+            Checkpoint { zero: Some(Zero { preempted: true, ..Zero::default() }), ..Checkpoint::default() };
         self.state = ModelState::resume(self.pools.iter().map(|pool| (&pool.name, checkpoint.clone())));
     }
 

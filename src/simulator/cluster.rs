@@ -35,6 +35,8 @@ pub struct Cluster<'a> {
     /// Whether a proxy holds them, so that the engines know nothing of the wait.
     has_proxy: bool,
     impact: RequestImpact,
+    /// All the requests that have been submitted.
+    arrivals: u64,
     next_id: u64,
     turn: usize,
     random: fastrand::Rng,
@@ -58,6 +60,7 @@ impl<'a> Cluster<'a> {
             held: VecDeque::new(),
             has_proxy: false,
             impact: RequestImpact::default(),
+            arrivals: 0,
             next_id: 0,
             turn: 0,
             random: fastrand::Rng::with_seed(setup.seed),
@@ -70,6 +73,10 @@ impl<'a> Cluster<'a> {
 
     pub fn with_proxy(self, has_proxy: bool) -> Self {
         Self { has_proxy, ..self }
+    }
+
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals
     }
 
     pub fn held(&self) -> usize {
@@ -100,6 +107,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn submit(&mut self, request: Request, observe: &mut impl FnMut(Event)) {
+        self.arrivals += 1;
         self.start_pods(request.at, observe);
         self.route(request.at, request, observe);
     }

@@ -66,6 +66,8 @@ pub struct Gauge {
     pasts: Vec<Past>,
     /// The fleet total that stands until the next poll.
     total: Sample,
+    /// The proxy's count of requests at the last poll.
+    arrivals: u64,
 }
 
 #[derive(Default)]
@@ -90,6 +92,7 @@ impl Gauge {
             due: Duration::ZERO,
             pasts: Vec::new(),
             total: Sample::default(),
+            arrivals: 0,
         }
     }
 
@@ -110,7 +113,9 @@ impl Gauge {
             return self.read_pods(at, cluster.ready(), cluster.replicas() as usize);
         };
         if at >= self.due {
-            (self.due, self.total) = (at + self.interval, Sample::new(at, gauge.read(cluster)));
+            let requests_arrived = std::mem::replace(&mut self.arrivals, cluster.arrivals()) < self.arrivals;
+            self.total = Sample { requests_arrived, ..Sample::new(at, gauge.read(cluster)) };
+            self.due = at + self.interval;
         }
         Readings::Total(Ok(self.total))
     }

@@ -15,13 +15,11 @@ pub enum ProxyGauge {
 impl ProxyGauge {
     /// From a metric's name, or a query that only selects and sums it.
     pub fn named(query: &str, table: &Table) -> Option<Self> {
-        let name = bare(query)?;
-        let own = [Self::Held, Self::All].into_iter().find(|gauge| gauge.name() == name);
-        own.or_else(|| match table.meaning(name)? {
+        match table.meaning(bare(query)?)? {
             "gateway_requests_waiting" => Some(Self::Held),
             "gateway_requests_in_flight" => Some(Self::All),
             _ => None,
-        })
+        }
     }
 
     pub fn name(self) -> &'static str {

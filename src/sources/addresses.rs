@@ -96,7 +96,8 @@ fn sum(parts: Vec<(IpAddr, &Reply)>) -> Reply {
             )
         }
     };
-    Reply { via: parts.iter().find_map(|(_, reply)| reply.via.clone()), ..reply }
+    let progress = parts.iter().map(|(_, reply)| reply.progress).max().unwrap_or_default();
+    Reply { via: parts.iter().find_map(|(_, reply)| reply.via.clone()), progress, ..reply }
 }
 
 #[cfg(test)]

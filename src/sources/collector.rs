@@ -10,6 +10,7 @@ use super::pace::Paced;
 use super::{Context, Replies, Survey};
 use crate::api::{PoolConfig, Source, SourceKind};
 use crate::cluster::{Members, Selector};
+use crate::core::Progress;
 
 pub struct Collector {
     context: Arc<Context>,
@@ -62,6 +63,11 @@ impl Collector {
             for (place, reply) in servers.into_iter().flat_map(|server| places.iter().zip(server)) {
                 replies[*place].push(reply);
             }
+        }
+        // ORCA's probes are requests too, and the tokens that they cost must not keep a model awake.
+        if self.sources.iter().any(|source| matches!(source.kind, SourceKind::Orca(_))) {
+            let of_pods = replies.iter_mut().flatten().filter(|reply| reply.pod.is_some());
+            of_pods.filter(|reply| reply.progress == Progress::Working).for_each(|reply| reply.progress = Progress::Idle);
         }
         let sources = self.sources.iter().zip(replies).map(|(source, all)| Replies::new(source, all));
         Survey { sources: sources.collect(), members }

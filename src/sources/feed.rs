@@ -68,7 +68,7 @@ impl Feed {
                 (endpoint.access.clone(), Reader::Orca(endpoint, Probes::default()))
             }
             SourceKind::Page(url, access) => {
-                (access, at_endpoint(url, Some(Arc::new(Lookups::new(context, &queries, None, window)))))
+                (access, at_endpoint(url, Some(Arc::new(Lookups::of_endpoint(context, &queries, window)))))
             }
             SourceKind::Prometheus(url, access) => {
                 (access, at_endpoint(prometheus::url(url, &first.query), None))

@@ -11,22 +11,48 @@ use super::http::{Link, Terms};
 use super::{Context, Failure, Reply};
 use crate::api::{PodEndpoint, Port};
 use crate::cluster::{Member, Pod};
-use crate::metrics::{Absence, Lookup, Meter, Query, Scanner, Wanted};
+use crate::metrics::{Absence, Lookup, Meter, ProgressMeter, ProgressSeries, Query, Scanner, Wanted};
 
 /// How some queries resolve on one engine.
 pub struct Lookups {
     lookups: Vec<Lookup>,
+    progress: ProgressSeries,
     wanted: Wanted,
     /// The span that a histogram's statistic covers.
     window: Duration,
 }
 
 impl Lookups {
-    pub fn new(context: &Context, queries: &[Query], engine: Option<&str>, window: Duration) -> Self {
+    /// `engine` is the one that the pod's label names.
+    pub fn of_pod(context: &Context, queries: &[Query], engine: Option<&str>, window: Duration) -> Self {
+        let spelt_for = engine.or_else(|| Some(engine_by_spelling(context, queries)?.0));
+        Self::new(context, queries, engine, ProgressSeries::of_pod(&context.table, spelt_for), window)
+    }
+
+    pub fn of_endpoint(context: &Context, queries: &[Query], window: Duration) -> Self {
+        let progress = engine_by_spelling(context, queries)
+            .map(|(engine, query)| ProgressSeries::of_proxy(&context.table, engine, &query.match_labels));
+        Self::new(context, queries, None, progress.unwrap_or_default(), window)
+    }
+
+    fn new(
+        context: &Context,
+        queries: &[Query],
+        engine: Option<&str>,
+        progress: ProgressSeries,
+        window: Duration,
+    ) -> Self {
         let lookups: Vec<_> =
             queries.iter().map(|query| Lookup::new(&context.table, query, engine)).collect();
-        Self { wanted: Wanted::new(lookups.iter().flat_map(Lookup::names)), lookups, window }
+        let wanted = Wanted::new(lookups.iter().flat_map(Lookup::names).chain(progress.names()));
+        Self { wanted, lookups, progress, window }
     }
+}
+
+/// The first of the user's queries that is in one engine's own spelling, with that engine.
+fn engine_by_spelling<'a>(context: &'a Context, queries: &'a [Query]) -> Option<(&'a str, &'a Query)> {
+    let mut written = queries.iter().filter(|query| !query.implied);
+    written.find_map(|query| Some((context.table.logical_name(&query.name)?.1, query)))
 }
 
 /// One server's page, and what must be remembered between scrapes of it.
@@ -34,13 +60,15 @@ pub struct PageReader {
     link: Link,
     lookups: Arc<Lookups>,
     meters: Vec<Meter>,
+    progress: ProgressMeter,
     /// Listing a page's names costs a full parse, so it is done only while a metric may be missing.
     list_names: bool,
 }
 
 impl PageReader {
     pub fn new(link: Link, lookups: Arc<Lookups>) -> Self {
-        Self { link, meters: vec![Meter::default(); lookups.lookups.len()], lookups, list_names: true }
+        let meters = vec![Meter::default(); lookups.lookups.len()];
+        Self { link, meters, progress: ProgressMeter::default(), lookups, list_names: true }
     }
 
     /// One reply for each query.
@@ -82,7 +110,9 @@ impl PageReader {
             let reply = Reply::measured(member, now, measure);
             Reply { via: Some((candidate.raw.clone(), candidate.found.clone())), ..reply }
         };
-        self.lookups.lookups.iter().zip(&mut self.meters).map(read).collect()
+        let progress = self.progress.read(&self.lookups.progress, &page);
+        let replies = self.lookups.lookups.iter().zip(&mut self.meters).map(read);
+        replies.map(|reply| Reply { progress, ..reply }).collect()
     }
 }
 
@@ -154,7 +184,7 @@ impl PodPages {
                 .and_then(|label| context.table.engine(label));
             let lookups = self.lookups.entry(engine.map(str::to_owned));
             let lookups =
-                lookups.or_insert_with(|| Arc::new(Lookups::new(context, queries, engine, self.window)));
+                lookups.or_insert_with(|| Arc::new(Lookups::of_pod(context, queries, engine, self.window)));
             Ok(PageReader::new(link_to(pod, endpoint, &endpoint.path)?, lookups.clone()))
         });
         let reads = readers.zip(members).map(|(reader, member)| async move {

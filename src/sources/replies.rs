@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Context, Failure};
 use crate::api::{Source, WrittenTarget};
 use crate::cluster::{Member, Pod, Trouble};
-use crate::core::{Evidence, Reading, Readings, Sample, SignalLoad};
+use crate::core::{Evidence, Progress, Reading, Readings, Sample, SignalLoad};
 use crate::metrics::{Absence, Found, Measure};
 use crate::text::{clip, count, number};
 
@@ -20,13 +20,15 @@ pub struct Reply {
     /// The raw name that was read, and how it was found.
     pub via: Option<(String, Found)>,
     pub(super) reading: Reading,
+    /// Of the server whose page it was read from.
+    pub(super) progress: Progress,
 }
 
 impl Reply {
     /// `at` is when the value was sampled.
     pub(super) fn new(member: Option<&Member>, at: Duration, value: Result<f64, Failure>) -> Self {
         let reading = value.as_ref().map(|value| Sample::new(at, *value)).map_err(Failure::gap);
-        Self { pod: member.map(|member| member.pod.clone()), value, via: None, reading }
+        Self { pod: member.map(|member| member.pod.clone()), value, via: None, reading, progress: Progress::Unknown }
     }
 
     pub(super) fn failed(member: Option<&Member>, failure: Failure) -> Self {
@@ -39,7 +41,7 @@ impl Reply {
             Err(absence) => return Self::failed(member, absence.into()),
         };
         let (value, tail) = measure.against_limit.unwrap_or((measure.value, Default::default()));
-        let sample = Sample { at, value, largest: measure.largest, partial: false, tail };
+        let sample = Sample { at, value, largest: measure.largest, tail, ..Sample::default() };
         Self { reading: Ok(sample), ..Self::new(member, at, Ok(measure.value)) }
     }
 
@@ -69,9 +71,17 @@ impl Replies {
 
     pub(super) fn readings(&self) -> Readings {
         match &self.all[..] {
-            [only] if self.is_fleet_total => Readings::Total(only.reading),
+            [only] if self.is_fleet_total => {
+                let requests_arrived = only.progress == Progress::Working;
+                Readings::Total(only.reading.map(|sample| Sample { requests_arrived, ..sample }))
+            }
             pods => Readings::Pods(pods.iter().map(|reply| reply.reading).collect()),
         }
+    }
+
+    /// Of the workload's server at `place`, if this source reads its page.
+    pub(super) fn progress_of(&self, place: usize) -> Option<Progress> {
+        self.all.get(place).filter(|_| !self.is_fleet_total).map(|reply| reply.progress)
     }
 
     /// How the target was understood, where that is not plain.
@@ -86,7 +96,7 @@ impl Replies {
         })
     }
 
-    /// The replies that bear on `load`. Nothing is expected of a pod that is still starting.
+    /// The replies that bear on `load`. Nothing is expected of a pod that is starting or failing.
     pub fn expected<'a>(&'a self, load: &'a SignalLoad) -> impl Iterator<Item = &'a Reply> + Clone {
         let is_starting = |place: usize| load.pods.get(place) == Some(&Evidence::Starting);
         self.all.iter().enumerate().filter(move |(place, _)| !is_starting(*place)).map(|(_, reply)| reply)
@@ -103,6 +113,9 @@ impl Replies {
             Some(trouble) => trouble,
             None if self.expected(load).next().is_none() => {
                 Trouble::new("NoReadyPods", format!("{name}: the target has no ready pod to read"))
+            }
+            None if load.pods.contains(&Evidence::Stalled) => {
+                Trouble::new("PodsStalled", format!("{name}: every pod that answers is stalled"))
             }
             None if load.unconfirmed => Trouble::new(
                 Failure::WAITING,

@@ -18,11 +18,13 @@ pub struct Survey {
 
 impl Survey {
     pub fn snapshot(&self, target: &TargetRef, scale: &Scale, now: Duration, interval: Duration) -> Snapshot {
-        let pod = |Member { pod, replica }: &Member| Pod {
+        let pod = |(place, Member { pod, replica }): (usize, &Member)| Pod {
             id: BuildHasherDefault::<DefaultHasher>::default().hash_one(&pod.uid),
             replica: *replica,
             ready: pod.ready,
             been_ready: pod.been_ready,
+            lifecycle: pod.lifecycle(),
+            progress: self.sources.iter().filter_map(|source| source.progress_of(place)).max().unwrap_or_default(),
         };
         let id = target.role.as_ref().map_or(scale.uid.clone(), |role| {
             format!("{}/{role}{}", scale.uid, if scale.role_sets.is_some() { "" } else { "/replica" })
@@ -41,7 +43,7 @@ impl Survey {
                 startup: self.members.startup(),
                 batch_limit: self.members.servers.iter().filter_map(|member| member.pod.batch_limit).min(),
             },
-            pods: self.members.servers.iter().map(pod).collect(),
+            pods: self.members.servers.iter().enumerate().map(pod).collect(),
             readings: self.sources.iter().map(Replies::readings).collect(),
         }
     }

@@ -201,7 +201,7 @@ fn each_address_is_guarded_is_asked_by_name_and_has_its_own_counter() {
     let _others = [2, 4].map(|last| start(&format!("127.0.0.{last}:{port}")));
 
     let (context, queries) = (context(PATIENT), [Query::named("q"), Query::named("n_total")]);
-    let lookups = Arc::new(Lookups::new(&context, &queries, None, PATIENT));
+    let lookups = Arc::new(Lookups::of_endpoint(&context, &queries, PATIENT));
     let mut all =
         EachAddress::new(format!("https://localhost:{port}/metrics").parse().unwrap(), Some(lookups));
     let credentials = Credentials { ca: Some(authority.pem.clone()), ..Credentials::default() };

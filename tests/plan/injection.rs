@@ -3,6 +3,8 @@
 //!
 //! `SEEDS=100000` runs that many for each strategy, and `SEED=7` one alone.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 use jiff::civil::time;
 
@@ -32,6 +34,8 @@ struct Trial {
     /// Someone set it to zero while the intent to do so stood, so it may be taken for either's.
     either_zero: bool,
     waking: bool,
+    /// For each pod, when it was last in service, and when its gauges were last true.
+    last_well: BTreeMap<u64, [f64; 2]>,
     past: Vec<Truth>,
     /// Kept only when a failure is run again to be told.
     history: Option<Vec<String>>,
@@ -112,6 +116,7 @@ impl Trial {
             zeroed_by_hand: false,
             either_zero: false,
             waking: false,
+            last_well: BTreeMap::new(),
             past: Vec::new(),
             history: None,
             random,
@@ -140,6 +145,24 @@ impl Trial {
         }
         if pods > 0 && self.befalls(40.0, "a pod fails its probe") {
             self.rig.world.pods[one].unready_until = now + long;
+        }
+        if pods > 0 && self.befalls(150.0, "a node vanishes") {
+            let on_it = one..self.random.usize(one..pods) + 1;
+            self.rig.world.pods[on_it].iter_mut().for_each(|pod| pod.vanished_until = now + 4.0 * long);
+        }
+        if self.befalls(100.0, "lost pods are evicted") {
+            self.rig.world.evict();
+        }
+        if pods > 0 && self.befalls(150.0, "an engine hangs") {
+            self.rig.world.pods[one].hung_until = now + 3.0 * long;
+        }
+        if pods > 0 && self.befalls(150.0, "a pod is in a crash loop") {
+            self.rig.world.crash(one, 2.0 * long);
+        }
+        let is_new = |pod: &world::Pod| !pod.been_ready && !pod.has_served && pod.failing_until == 0.0;
+        if self.rig.world.pods.last().is_some_and(is_new) && self.befalls(60.0, "a pod finds no node") {
+            let (startup, pod) = (self.rig.world.startup, &mut self.rig.world.pods[pods - 1]);
+            (pod.unplaced_until, pod.serves_from) = (now + long, now + long + startup);
         }
         if self.befalls(600.0, "someone scales it") {
             self.rig.scale(if pods == 0 { 2 } else { 0 });
@@ -197,6 +220,16 @@ impl Trial {
         let queues = serving.clone().filter(|pod| pod.page.waiting > 0.0).count() as u32;
         let shown = serving.clone().map(|pod| pod.page.gauge / TARGET).sum::<f64>();
         let load = if self.rig.total { world.load } else { shown };
+        let hung = world.pods.iter().filter(|pod| world.is_up(pod) && !world.serves(pod));
+        let stale = if self.rig.total { 0.0 } else { hung.map(|pod| pod.page.gauge / TARGET).sum() };
+        // The others show a silent pod's load only while all get equal shares. A Service sends nothing to a pod
+        // that is not Ready, and a hung one takes nothing. Then no more is known than that it is worth its place.
+        let is_uneven = world.pods.iter().any(|pod| world.is_up(pod) && !world.serves(pod));
+        let is_hidden = |(pod, reading): &(&world::Pod, &mut Reading)| {
+            !self.rig.total && world.serves(pod) && reading.is_err() && (is_uneven || !world.is_ready(pod))
+        };
+        let hidden = world.pods.iter().zip(readings(snapshot, 0)).filter(is_hidden);
+        let hidden = hidden.map(|(pod, _)| (pod.page.gauge / TARGET - 1.0).max(0.0)).sum::<f64>();
         let values = readings(snapshot, 0).iter().flatten().map(|one| one.value / TARGET).sum::<f64>();
         let read = if any_late && self.rig.policy.objective.is_none() { values } else { load };
         // A pod that has served, is Ready and times out cannot be told from one that carries its share.
@@ -218,8 +251,8 @@ impl Trial {
         };
         Truth {
             at: world.now,
-            least: load.min(read).min(known),
-            most: load.max(read) * doubt,
+            least: (load - hidden).min(read).min(known),
+            most: (load + stale).max(read) * doubt,
             replicas: world.replicas,
             queues,
         }
@@ -259,6 +292,7 @@ impl Trial {
                 truth.at, self.rig.world.load, proposal.current, proposal.desired
             ));
         }
+        self.check_health(&snapshot, &proposal, any_late)?;
         self.check(&mut snapshot, &proposal, twin.as_ref())?;
         self.act(&proposal);
         Ok(())
@@ -282,6 +316,34 @@ impl Trial {
         }
     }
 
+    /// The other rules rely on what the plan calls each pod, so that is held against the truth first.
+    fn check_health(&mut self, snapshot: &Snapshot, proposal: &Proposal, any_late: bool) -> Result<(), String> {
+        let world = &self.rig.world;
+        for ((pod, seen), health) in world.pods.iter().zip(&snapshot.pods).zip(&proposal.health) {
+            let [in_service, working] = self.last_well.entry(pod.id).or_insert([0.0; 2]);
+            if seen.ready || seen.lifecycle != Lifecycle::Normal {
+                *in_service = world.now;
+            }
+            if matches!(seen.progress, Progress::Working | Progress::Idle) {
+                *working = world.now;
+            }
+            let is_true = match health {
+                Health::Lost => world.now >= *in_service + 30.0,
+                Health::Stalled => world.now >= *working + 60.0 && !world.serves(pod),
+                Health::Failing => pod.failing_until > 0.0,
+                Health::Starting | Health::InService => world.now >= pod.failing_until || any_late,
+            };
+            if !is_true {
+                return Err(format!("a pod is not {health:?}"));
+            }
+            // From now on, nothing may be ordered for the load that it shows.
+            if let (Health::Stalled, Some(truth), false) = (health, self.past.last_mut(), any_late) {
+                truth.most -= pod.page.gauge / TARGET;
+            }
+        }
+        Ok(())
+    }
+
     fn check(
         &mut self,
         snapshot: &mut Snapshot,
@@ -298,19 +360,35 @@ impl Trial {
         self.waking &= current > 0
             && !snapshot.pods.iter().any(|pod| pod.been_ready)
             && self.rig.world.pods.iter().all(|pod| !pod.has_served);
-        holds("the pod of a wake-up gets to start", !self.waking || desired >= bounds.max.min(1))?;
+        let count = |health: Health| proposal.health.iter().filter(|one| **one == health).count() as u32;
+        let has_hope = |(pod, health): (&Pod, &Health)| *health != Health::Failing && pod.lifecycle != Lifecycle::Unplaced;
+        let is_hopeless = count(Health::Failing) > 0 && !snapshot.pods.iter().zip(&proposal.health).any(has_hope);
+        let keeps_one = desired >= bounds.max.min(1);
+        holds("the pod of a wake-up gets to start", !self.waking || keeps_one || is_hopeless)?;
+        let is_asked_for = self.rig.total && readings(snapshot, 0)[0].is_ok_and(|total| total.value > 0.0);
+        let is_in_use = snapshot.pods.iter().any(|pod| pod.progress == Progress::Working);
+        holds("rule 8: a model that is asked for or in use has a replica", keeps_one || !(is_asked_for || is_in_use))?;
+        if is_hopeless && bounds.min == 0 && !is_asked_for && desired <= current {
+            return Ok(());
+        }
 
         let keeps = |replicas: u32| desired >= replicas.min(current).min(bounds.max);
         let gaps: Vec<_> = readings(snapshot, 0).iter().map(Result::is_err).collect();
         holds("rule 2: with no value at all, nothing shrinks", gaps.contains(&false) || keeps(current))?;
-        let unheard =
-            snapshot.pods.iter().zip(&gaps).filter(|(pod, gap)| **gap && pod.been_ready && !self.rig.total);
+        let is_unheard = |((pod, gap), health): &((&Pod, &bool), &Health)| match health {
+            Health::Failing => false,
+            Health::Lost | Health::Stalled => true,
+            _ => **gap && pod.been_ready && !self.rig.total,
+        };
+        let unheard = snapshot.pods.iter().zip(gaps.iter().cycle()).zip(&proposal.health).filter(is_unheard);
         holds("rule 2: a pod without a value keeps its place", keeps(unheard.count() as u32))?;
         if desired < current {
             holds("rule 2: it keeps what the lowest recent load needs", keeps(self.fewest()))?;
         }
         if desired > current.max(bounds.min) {
-            holds("rules 3 and 6: it orders no more than the highest load needs", desired <= self.most())?;
+            let needed = self.most().max(1);
+            let most = needed.saturating_add(count(Health::Lost).min(needed));
+            holds("rules 3 and 6: it orders no more than the highest load needs", desired <= most)?;
         }
         let learnt = |proposal: &Proposal| {
             let plan = |plan: &SloSizing| {
@@ -378,7 +456,7 @@ fn inject(strategy: StrategyKind) {
     let mut trial = Trial { history: Some(Vec::new()), ..Trial::new(strategy, *seed) };
     assert!(trial.run().is_err(), "seed {seed} fails only sometimes");
     let history = trial.history.unwrap_or_default();
-    let mut rules = std::collections::BTreeMap::<_, Vec<_>>::new();
+    let mut rules = BTreeMap::<_, Vec<_>>::new();
     failed.iter().for_each(|(seed, rule)| rules.entry(rule).or_default().push(*seed));
     let tally: Vec<_> = rules
         .iter()

@@ -8,9 +8,11 @@ mod controls;
 mod faults;
 mod injection;
 mod objective;
+mod pods;
 mod properties;
 mod rig;
 mod sharing;
+mod waking;
 mod world;
 mod zero;
 

@@ -105,7 +105,19 @@ impl Rig {
         let (world, now) = (&self.world, Duration::from_secs_f64(self.world.now));
         let pod = |(replica, pod): (usize, &world::Pod)| {
             let ready = world.is_ready(pod);
-            Pod { id: pod.id, replica, ready, been_ready: pod.been_ready || ready }
+            let lifecycle = match world.now {
+                now if now < pod.unplaced_until => Lifecycle::Unplaced,
+                now if now < pod.failing_until => Lifecycle::Failing,
+                now if now < pod.restarting_until && !ready => Lifecycle::Restarting,
+                _ => Lifecycle::Normal,
+            };
+            let progress = match (world.serves(pod), pod.page.gauge + pod.page.waiting > 0.0) {
+                _ if self.total || !world.answers(pod) => Progress::Unknown,
+                (_, false) => Progress::Idle,
+                (true, true) => Progress::Working,
+                (false, true) => Progress::Frozen,
+            };
+            Pod { id: pod.id, replica, ready, been_ready: pod.been_ready || ready, lifecycle, progress }
         };
         let revision = Some(Revision { generation: self.generation, digest: world.replicas });
         let startup = Some(Duration::from_secs_f64(world.startup));
@@ -134,7 +146,7 @@ impl Rig {
         let mut signals = vec![Vec::with_capacity(world.pods.len()); self.policy.signals.len()];
         for pod @ world::Pod { id, page, .. } in &world.pods {
             let readings = if !world.answers(pod) {
-                [Err(if world.serves(pod) { Gap::Unknown } else { self.while_down }); 6]
+                [Err(if world.now >= pod.serves_from { Gap::Unknown } else { self.while_down }); 6]
             } else if self.policy.objective.is_none() {
                 [sample(page.gauge); 6]
             } else {

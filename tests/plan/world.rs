@@ -1,4 +1,4 @@
-//! A made-up workload: pods that start, share a load, restart and fall silent. It knows nothing of
+//! A made-up workload: pods that start, share a load, restart, hang and vanish. It knows nothing of
 //! the core, and so is the truth that decisions are held against.
 
 /// What a pod at exactly its target reads.
@@ -31,6 +31,14 @@ pub struct Pod {
     pub unready_until: f64,
     /// Scrapes time out until then, whatever it serves.
     pub mute_until: f64,
+    /// Its node is gone until then.
+    pub vanished_until: f64,
+    /// It takes no load until then, and goes on showing its last page.
+    pub hung_until: f64,
+    /// The kubelet or the scheduler says so until then.
+    pub restarting_until: f64,
+    pub failing_until: f64,
+    pub unplaced_until: f64,
     pub been_ready: bool,
     pub has_served: bool,
     /// A scrape of it has succeeded since it was first Ready, which a new controller would presume too.
@@ -61,15 +69,21 @@ impl World {
     }
 
     pub fn serves(&self, pod: &Pod) -> bool {
-        self.now >= pod.serves_from
+        self.is_up(pod) && self.now >= pod.hung_until
+    }
+
+    /// Its server listens.
+    pub fn is_up(&self, pod: &Pod) -> bool {
+        self.now >= pod.serves_from.max(pod.vanished_until)
     }
 
     pub fn is_ready(&self, pod: &Pod) -> bool {
-        (self.serves(pod) || !self.probes) && self.now >= pod.unready_until
+        let is_running = self.now >= pod.vanished_until.max(pod.failing_until).max(pod.unplaced_until);
+        is_running && (self.is_up(pod) || !self.probes) && self.now >= pod.unready_until
     }
 
     pub fn answers(&self, pod: &Pod) -> bool {
-        self.serves(pod) && self.now >= pod.mute_until
+        self.is_up(pod) && self.now >= pod.mute_until
     }
 
     /// Removes pods as a ReplicaSet does: those that are not Ready, and then the newest.
@@ -86,7 +100,21 @@ impl World {
     }
 
     pub fn restart(&mut self, index: usize, seconds: f64) {
-        (self.pods[index].serves_from, self.pods[index].page) = (self.now + seconds, Page::default());
+        let (pod, until) = (&mut self.pods[index], self.now + seconds);
+        let until = until.max(pod.failing_until).max(pod.unplaced_until);
+        (pod.serves_from, pod.restarting_until, pod.page) = (until, until, Page::default());
+    }
+
+    /// The pod is in a crash loop for that long, and then starts.
+    pub fn crash(&mut self, index: usize, seconds: f64) {
+        self.restart(index, seconds + self.startup);
+        (self.pods[index].failing_until, self.pods[index].unplaced_until) = (self.now + seconds, 0.0);
+    }
+
+    /// As Kubernetes does five minutes after a node is lost: its pods go, and their ReplicaSet makes new ones.
+    pub fn evict(&mut self) {
+        self.pods.retain(|pod| self.now >= pod.vanished_until);
+        self.scale(self.replicas);
     }
 
     pub fn advance(&mut self, seconds: f64) {

@@ -107,6 +107,8 @@ pub enum Rule {
     Budget,
     Idle,
     InUse,
+    LostPods,
+    PodsFailing,
     /// A rule of a newer release, read from a status.
     #[serde(other)]
     Other,
@@ -120,17 +122,27 @@ pub struct PodReplies {
     pub silent: u32,
     /// Ready pods with no value yet: the first sample of a counter, or a server that is still loading.
     pub warming: u32,
+    /// Pods whose gauges show requests, and whose counters have not moved for a minute.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub stalled: u32,
+    /// Pods that have been silent and not Ready for 30 seconds.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lost: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl PodReplies {
     pub fn all(self) -> u32 {
-        self.answered.saturating_add(self.silent).saturating_add(self.warming)
+        [self.silent, self.warming, self.stalled, self.lost].into_iter().fold(self.answered, u32::saturating_add)
     }
 }
 
 impl From<PodCounts> for PodReplies {
-    fn from(counts: PodCounts) -> Self {
-        Self { answered: counts.answered, silent: counts.silent, warming: counts.unproven }
+    fn from(PodCounts { answered, silent, unproven, stalled, lost, .. }: PodCounts) -> Self {
+        Self { answered, silent: silent - stalled, warming: unproven, stalled, lost }
     }
 }
 
@@ -167,6 +179,11 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
         Reason::Unconfirmed(place) => {
             (Rule::UnconfirmedSample, format!("a sample of {} that has yet to be borne out", signal(place)))
         }
+        Reason::LostPods(lost) => (Rule::LostPods, count(lost, "lost replica") + " on top of that"),
+        Reason::LostPodsReplaced => (Rule::AlreadyOrdered, "what was already ordered for the lost pods".into()),
+        Reason::FrozenPods(pods) => (Rule::PodsWithoutValue, count(pods, "pod") + " whose counters stand still"),
+        Reason::AskedFor => (Rule::WakingUp, "a request for the model".into()),
+        Reason::NobodyWaits => (Rule::PodsFailing, "its failing pods, for which no request waits".into()),
         Reason::WakingUp => (Rule::WakingUp, "the wake-up, until its first pod has started".into()),
         Reason::Preempted => (Rule::WakingUp, "the wake-up after its budget took its last replica".into()),
         Reason::Cooldown(Way::Up) => (Rule::ScaleUpCooldown, "the scale-up cooldown".into()),

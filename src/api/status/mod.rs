@@ -32,7 +32,7 @@ pub struct Status {
     /// When the autoscaler last changed the replicas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_scale_time: Option<Time>,
-    /// ValidSpec, AbleToScale, ScalingActive, ScalingLimited, SoleWriter, CapacityAvailable and Ready.
+    /// ValidSpec, AbleToScale, ScalingActive, ScalingLimited, SoleWriter, CapacityAvailable, PodsHealthy, Steady and Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The last five changes of the replicas, oldest first.

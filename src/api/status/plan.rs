@@ -156,7 +156,7 @@ impl SloStatus {
 
     fn why_no_sizing(&self) -> &'static str {
         match self.pods {
-            PodReplies { answered: 0, silent: 0, warming: 0 } => "no pod serves",
+            pods if pods.all() == 0 => "no pod serves",
             PodReplies { answered: 0, warming: 0, .. } => "the engines' metrics have no value",
             PodReplies { answered: 0, .. } => "a rate needs two samples",
             _ => "still learning what a replica can serve",

@@ -3,6 +3,7 @@
 //! Release 0.1.0 wrote none, and its CRD and AIBrix's prune the field. So a status without one is read
 //! for the same facts, wherever its other fields show them.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,6 +12,9 @@ use super::decision::BY_BUDGET;
 use crate::api::pools::OTHER_POOLS;
 use crate::api::{Config, PoolConfig, TargetRef};
 use crate::core::{Checkpoint, Holding, MAIN_POOL, ModelState, Zero};
+
+/// The reason of `ScalingActive` for a workload that someone has switched off.
+const DISABLED: &str = "ScalingDisabled";
 
 impl TargetRef {
     /// How `AbleToScale` begins while it is True.
@@ -83,10 +87,17 @@ impl Status {
         }
         let about_to = self.desired_scale == Some(0) && self.actual_scale > Some(0);
         let last_change = self.scaling_history.iter().rfind(|event| event.success);
+        let active = self.condition("ScalingActive");
+        // A pause takes the condition's reason, and passes the earlier one on in its message.
+        let is_disabled = |active: &Condition| active.reason == DISABLED || active.message.contains(DISABLED);
         let went = last_change.is_some_and(|event| event.new_scale == 0)
             && self.actual_scale.is_none_or(|replicas| replicas == 0)
-            && self.condition("ScalingActive").is_none_or(|active| active.reason != "ScalingDisabled");
+            && !active.is_some_and(is_disabled);
+        // It was being scaled while at zero, and so had not been switched off.
+        let is_scaled = |active: &Condition| active.status != "Unknown" && !is_disabled(active);
+        let rests = self.actual_scale == Some(0) && found.is_some() && active.is_some_and(is_scaled);
         let preempted = went && last_change.is_some_and(|event| event.reason.ends_with(BY_BUDGET));
+        let parked = !(about_to || went) && config.is_some_and(|config| !config.limits.was_meant_to_wake());
 
         // A target that was written as a percentage was recorded undivided only for servers that report so.
         let advice = self.decision.iter().flat_map(|decision| &decision.sources);
@@ -97,7 +108,7 @@ impl Status {
             });
         let plan = self.decision.as_ref().and_then(|decision| decision.plan.as_ref());
         Checkpoint {
-            zero: (about_to || went).then_some(Zero { preempted, seen: None }),
+            zero: (about_to || went || rests).then_some(Zero { preempted, parked, seen: None }),
             percent: percent.map(|(advice, _)| advice.metric.clone()).collect(),
             learnt: plan.map(|plan| json!(plan.learnt)).unwrap_or_default(),
             ..Checkpoint::default()

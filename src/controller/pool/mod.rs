@@ -2,6 +2,7 @@
 
 mod abandoned;
 mod actor;
+mod health;
 mod reader;
 mod reconciler;
 mod report;

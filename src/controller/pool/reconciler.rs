@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::abandoned::AbandonedRounds;
 use super::actor::{Actor, ScaleOrder};
+use super::health;
 use super::reader::{Gathered, Located, RoundInput, SourceReader, locate};
 use super::report::PoolReport;
 use crate::api::status::{Decision, Gpus, ScheduledBounds};
@@ -17,6 +18,9 @@ use crate::controller::shadow::Shadow;
 use crate::controller::store::Stale;
 use crate::controller::target::Target;
 use crate::core::{Observation, OscillationDetector, PoolGpus, Proposal};
+
+const NO_SCHEDULE_WAKES: &str = "spec.schedules: no window is left that would wake the workload, so a minimum of 0 \
+    acts as 1; extend a schedule's endDate, or add a fleet-total source";
 
 pub struct PoolReconciler {
     pub name: String,
@@ -217,6 +221,10 @@ impl PoolReconciler {
             report.active = ConditionState::no("NoSelector", message);
         }
         report.held(proposal.bounds.hold, proposal.desired);
+        report.healthy = health::condition(&survey.members, &proposal.health);
+        let bounds = &proposal.bounds;
+        let has_expired = bounds.min == 0 && !bounds.may_reach_zero && policy.limits.was_meant_to_wake();
+        report.warning = has_expired.then_some(NO_SCHEDULE_WAKES);
         report.able.message.extend(view.scale.note(proposal.bounds.max).map(|note| format!("; {note}")));
         report.max_replicas = Some(proposal.bounds.max);
         report.scheduled =

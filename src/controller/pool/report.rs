@@ -14,10 +14,13 @@ pub struct PoolReport {
     pub active: ConditionState,
     pub sole_writer: ConditionState,
     pub capacity: ConditionState,
+    pub healthy: ConditionState,
     pub steady: ConditionState,
     pub drains: Option<ConditionState>,
     /// Remarks on how its sources were understood.
     pub notes: Vec<String>,
+    /// About a part of the spec that has stopped working with time.
+    pub warning: Option<&'static str>,
     /// After this round's change, if it made one.
     pub fleet: Option<Fleet>,
     /// Nothing if its pods could not be counted.
@@ -83,6 +86,12 @@ impl PoolReport {
             } else {
                 ConditionState::yes("MetricsAvailable", "every source has a value")
             };
+    }
+
+    /// A model with no Ready pod because its pods are failing is down, whatever its sources say.
+    pub fn outage(&self) -> Option<&ConditionState> {
+        let is_down = self.fleet.is_some_and(|fleet| fleet.replicas > 0 && fleet.ready == 0);
+        Some(&self.healthy).filter(|healthy| is_down && healthy.holds == Some(false))
     }
 
     /// A pause or a pin takes the place of what the sources say, and passes on a fault of theirs.

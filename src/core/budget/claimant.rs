@@ -78,7 +78,7 @@ impl Claimant {
         Claim {
             entry: 0,
             gpus_per_replica: gpus.per_replica,
-            min: proposal.bounds.min.max((!policy.limits.may_reach_zero).into()),
+            min: proposal.bounds.least(),
             demand,
             next: desired,
             current,

@@ -113,9 +113,9 @@ impl Changes {
     }
 }
 
-pub fn apply_bounds(bounds: &Bounds, may_reach_zero: bool, current: u32, trail: &mut Trail) {
+pub fn apply_bounds(bounds: &Bounds, current: u32, trail: &mut Trail) {
     trail.at_least(bounds.min, Reason::MinReplicas);
-    if current > 0 && !may_reach_zero {
+    if !bounds.may_reach_zero {
         trail.at_least(1, Reason::NothingWakes);
     }
     trail.apply(trail.replicas.min(bounds.max), Reason::MaxReplicas);

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 
+use super::health::{Health, HealthRecord};
 use super::screen::{Record, Screen, ScreenedSample};
 use crate::core::window::Total;
 use crate::core::{Gap, Pod, Readings, Sample, Signal, Snapshot};
@@ -17,9 +18,13 @@ pub enum Evidence {
     /// It has served, and is silent or restarting. Its load is unknown, and it keeps its place.
     /// `loaded`: traffic still reaches it, so the others do not show its load.
     Silent { loaded: bool },
+    /// Its gauges are stuck, so its load is unknown. It keeps its place, and orders nothing.
+    Stalled,
+    /// Its load is in the others' readings. It keeps its place, but is no capacity.
+    Lost,
     /// It is Ready, but has never given a value. It has no load, and keeps its place.
     Unproven,
-    /// It has never served. It is ordered, and may be cancelled.
+    /// It has never served, or it is failing. It is ordered, and may be cancelled.
     Starting,
 }
 
@@ -28,8 +33,10 @@ pub enum Evidence {
 pub struct PodCounts {
     pub answered: u32,
     pub silent: u32,
-    /// Of the silent ones.
+    /// These two are among the silent ones.
     pub loaded: u32,
+    pub stalled: u32,
+    pub lost: u32,
     pub unproven: u32,
     pub starting: u32,
 }
@@ -64,6 +71,8 @@ impl PodCounts {
             Evidence::Silent { loaded } => {
                 (self.silent, self.loaded) = (self.silent + 1, self.loaded + u32::from(loaded))
             }
+            Evidence::Stalled => (self.silent, self.stalled) = (self.silent + 1, self.stalled + 1),
+            Evidence::Lost => self.lost += 1,
             Evidence::Unproven => self.unproven += 1,
             Evidence::Starting => self.starting += 1,
         }
@@ -112,11 +121,21 @@ impl SignalLoad {
     }
 }
 
+/// What one round's snapshot is evidence of.
+pub struct PoolEvidence {
+    /// One for each signal.
+    pub loads: Vec<SignalLoad>,
+    /// One for each pod.
+    pub health: Vec<Health>,
+    /// The replicas whose pods are all lost.
+    pub lost: u32,
+}
+
 /// What is remembered of the pods and the signals, in order to classify them.
 #[derive(Clone, Debug, Default)]
 pub struct PodHistory {
-    /// Each pod's id, and whether it has ever been Ready or shown a load.
-    pods: Vec<(u64, bool)>,
+    /// By each pod's id.
+    pods: Vec<(u64, HealthRecord)>,
     tracks: Vec<Track>,
 }
 
@@ -146,7 +165,7 @@ impl PodHistory {
             pasts: pods.iter().map(|pod| Past { has_answered: pod.been_ready, vouched_for: false }).collect(),
         };
         Self {
-            pods: pods.iter().map(|pod| (pod.id, false)).collect(),
+            pods: pods.iter().map(|pod| (pod.id, HealthRecord::default())).collect(),
             tracks: signals.iter().map(track).collect(),
         }
     }
@@ -157,40 +176,37 @@ impl PodHistory {
     }
 
     pub fn has_served(&self) -> bool {
-        self.pods.iter().any(|(_, has_served)| *has_served)
+        self.pods.iter().any(|(_, record)| record.has_served)
     }
 
-    /// One load for each signal.
-    pub fn weigh(&mut self, signals: &[Signal], snapshot: &Snapshot) -> Vec<SignalLoad> {
+    pub fn weigh(&mut self, signals: &[Signal], snapshot: &Snapshot) -> PoolEvidence {
         self.align(&snapshot.pods);
-        for (index, (pod, (_, has_served))) in snapshot.pods.iter().zip(&mut self.pods).enumerate() {
-            // A server may show a page of zeros for minutes while its model loads.
-            let shows_load = |readings: &Readings| match readings {
-                Readings::Pods(pods) => {
-                    pods.get(index).is_some_and(|one| one.is_ok_and(|one| one.value > 0.0))
-                }
-                Readings::Total(_) => false,
-            };
-            *has_served = *has_served || pod.been_ready || snapshot.readings.iter().any(shows_load);
+        for (index, (pod, (_, record))) in snapshot.pods.iter().zip(&mut self.pods).enumerate() {
+            let own = snapshot.readings.iter().filter_map(|readings| match readings {
+                Readings::Pods(pods) => pods.get(index).copied(),
+                Readings::Total(_) => None,
+            });
+            record.update(snapshot.now, pod, own);
         }
+        let health: Vec<_> = self.pods.iter().map(|(_, record)| record.health).collect();
+        let (mut serving, mut lost, mut rest) = (0, 0, &health[..]);
+        for replica in snapshot.pods.chunk_by(|a, b| a.replica == b.replica) {
+            let Some(own) = rest.split_off(..replica.len()) else { break };
+            let serves = |(pod, health): (&Pod, &Health)| {
+                pod.been_ready && matches!(health, Health::InService | Health::Stalled)
+            };
+            serving += u32::from(replica.iter().zip(own).any(serves));
+            lost += u32::from(own.iter().all(|health| *health == Health::Lost));
+        }
+        let usable = snapshot.workload.replicas.saturating_sub(lost);
         let weigh = |((track, signal), readings): ((&mut Track, &Signal), &Readings)| match readings {
             Readings::Pods(readings) => {
                 let verdicts = track.screen.pods(snapshot.now, signal.target, readings, &mut track.records);
-                track.of_pods(
-                    signal.target.value(track.screen.percent),
-                    &verdicts,
-                    &snapshot.pods,
-                    &self.pods,
-                )
+                track.of_pods(signal.target.value(track.screen.percent), &verdicts, &snapshot.pods, &health)
             }
             Readings::Total(reading) => {
-                let (target, replicas) = (signal.target.value(false), f64::from(snapshot.workload.replicas));
-                let workload = &snapshot.workload;
-                let ready = if workload.hides_pods {
-                    workload.replicas
-                } else {
-                    serving(&snapshot.pods).min(workload.replicas)
-                };
+                let (target, replicas) = (signal.target.value(false), f64::from(usable));
+                let ready = if snapshot.workload.hides_pods { usable } else { serving.min(usable) };
                 let total = |sample: Sample| match ready {
                     _ if !signal.is_level => sample,
                     // It says nothing of replicas of which none serves yet, so they stay.
@@ -210,7 +226,7 @@ impl PodHistory {
                 SignalLoad {
                     target,
                     measured: sample.map(|sample| sample.value),
-                    serving: serving(&snapshot.pods),
+                    serving,
                     times: Some(ready).filter(|ready| signal.is_level && *ready > 0),
                     unconfirmed: verdict.unconfirmed,
                     partial: sample.is_some_and(|sample| sample.partial),
@@ -218,7 +234,8 @@ impl PodHistory {
                 }
             }
         };
-        self.tracks.iter_mut().zip(signals).zip(&snapshot.readings).map(weigh).collect()
+        let loads = self.tracks.iter_mut().zip(signals).zip(&snapshot.readings).map(weigh).collect();
+        PoolEvidence { loads, health, lost }
     }
 
     fn align(&mut self, pods: &[Pod]) {
@@ -232,22 +249,20 @@ impl PodHistory {
             places.iter().map(|place| place.map_or_else(T::default, |place| old[place])).collect()
         }
         self.pods =
-            pods.iter().zip(moved(&self.pods, &places)).map(|(pod, (_, served))| (pod.id, served)).collect();
+            pods.iter().zip(moved(&self.pods, &places)).map(|(pod, (_, record))| (pod.id, record)).collect();
         for track in &mut self.tracks {
             (track.records, track.pasts) = (moved(&track.records, &places), moved(&track.pasts, &places));
         }
     }
 }
 
-fn serving(pods: &[Pod]) -> u32 {
-    let replicas = pods.chunk_by(|a, b| a.replica == b.replica);
-    replicas.filter(|replica| replica.iter().any(|pod| pod.been_ready)).count() as u32
-}
-
 impl Past {
-    fn classify(&mut self, pod: &Pod, has_served: bool, verdict: &ScreenedSample) -> Evidence {
+    fn classify(&mut self, pod: &Pod, health: Health, verdict: &ScreenedSample) -> Evidence {
+        self.vouched_for &= health == Health::InService;
         match verdict.reading {
-            _ if !has_served => Evidence::Starting,
+            _ if matches!(health, Health::Starting | Health::Failing) => Evidence::Starting,
+            _ if health == Health::Lost => Evidence::Lost,
+            _ if health == Health::Stalled => Evidence::Stalled,
             Ok(sample) => {
                 self.has_answered = true;
                 Evidence::Counted(sample)
@@ -269,11 +284,11 @@ impl Track {
         target: f64,
         verdicts: &[ScreenedSample],
         pods: &[Pod],
-        served: &[(u64, bool)],
+        health: &[Health],
     ) -> SignalLoad {
-        let each = self.pasts.iter_mut().zip(pods).zip(served).zip(verdicts);
+        let each = self.pasts.iter_mut().zip(pods).zip(health).zip(verdicts);
         let evidence: Vec<_> =
-            each.map(|(((past, pod), (_, served)), verdict)| past.classify(pod, *served, verdict)).collect();
+            each.map(|(((past, pod), health), verdict)| past.classify(pod, *health, verdict)).collect();
 
         let (mut counts, mut measured, mut padding, mut rest) =
             (PodCounts::default(), 0.0, 0.0, &evidence[..]);
@@ -286,7 +301,7 @@ impl Track {
                 (measured, padding) = (measured + sample.value, padding + pad);
             }
         }
-        if counts.silent == 0 {
+        if counts.silent == counts.stalled {
             let half_a_share = measured / f64::from(counts.answered) / 2.0;
             for (past, evidence) in self.pasts.iter_mut().zip(&evidence) {
                 past.vouched_for =
@@ -320,8 +335,10 @@ fn as_one(pods: &[Evidence], target: f64) -> (Evidence, f64) {
         }
     }
     match counts {
+        PodCounts { lost, .. } if lost as usize == pods.len() => (Evidence::Lost, 0.0),
         PodCounts { answered: 0, silent: 0, unproven: 0, .. } => (Evidence::Starting, 0.0),
         PodCounts { answered: 0, silent: 0, .. } => (Evidence::Unproven, 0.0),
+        PodCounts { answered: 0, silent, stalled, .. } if silent == stalled => (Evidence::Stalled, 0.0),
         PodCounts { answered: 0, loaded, .. } => (Evidence::Silent { loaded: loaded > 0 }, 0.0),
         _ => {
             let value = sum / f64::from(counts.answered);

@@ -1,13 +1,18 @@
 //! One pool's step: from what was read of one workload to the size that it should have.
 //!
 //! ```text
-//! readings -> screen -> evidence -> strategy -> holds -> cooldowns -> rate limits -> fallback -> bounds -> pin
+//! readings -> health, screen -> evidence -> strategy -> holds -> cooldowns -> lost pods -> rate limits
+//!          -> first replica -> fallback -> bounds -> pin
 //! ```
 
 mod brakes;
 mod evidence;
+mod health;
+mod lost;
 mod screen;
 mod step;
+mod zero;
 
 pub use evidence::{Evidence, PodCounts, SignalLoad};
 pub(super) use step::{State, step};
+pub use health::{Health, LOST_AFTER, STALLED_AFTER};

@@ -5,12 +5,14 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::brakes::{Changes, Cooldowns, apply_bounds};
-use super::evidence::PodHistory;
+use super::evidence::{PodHistory, PoolEvidence};
+use super::lost::LostReplicas;
+use super::zero::{cannot_start, is_wanted, sleep_below_activation, would_see_requests};
 use crate::core::decision::Trail;
 use crate::core::strategy::{Round, Strategy};
 use crate::core::{
-    Basis, Bounds, Checkpoint, Hold, Partner, Policy, Proposal, Reason, Select, SignalLoad, Snapshot, Way,
-    Zero,
+    Basis, Bounds, Checkpoint, Hold, Limits, Partner, PodCounts, Policy, Proposal, Reason, Select, SignalLoad, Snapshot, Way,
+    WorkloadSnapshot, Zero,
 };
 
 /// After a longer gap between rounds the cooldown has holes, so it starts again.
@@ -35,6 +37,7 @@ struct Run {
     answers: Vec<Option<u32>>,
     /// Since when no signal has had a value.
     blind_since: Option<Duration>,
+    lost: LostReplicas,
     cooldowns: Cooldowns,
     changes: Changes,
     last: LastRound,
@@ -84,6 +87,16 @@ impl State {
         }
     }
 
+    /// Keeps track of whose doing it is that the workload is at zero. Under a minimum of 0 that is a size like
+    /// any other, and not a way to switch the autoscaler off, so the autoscaler adopts a zero that it finds.
+    fn note_zero(&mut self, limits: &Limits, workload: &WorkloadSnapshot) {
+        let still_at = |zero: Zero| workload.revision.map_or(Some(zero), |revision| zero.still_at(revision));
+        let found = Zero { parked: !limits.was_meant_to_wake(), ..Zero::default() };
+        let adopted = || Some(found).filter(|_| limits.min == 0).and_then(still_at);
+        self.lasting.zero = self.lasting.zero.and_then(still_at).or_else(adopted).filter(|_| workload.replicas == 0);
+        self.awake &= workload.replicas > 0;
+    }
+
     fn end_run(&mut self) {
         self.lasting = Checkpoint { learnt: self.learnt(), ..self.facts() };
         self.run = None;
@@ -101,71 +114,82 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
         state.end_run();
     }
 
-    let (current, bounds) = (workload.imagined.unwrap_or(workload.replicas), policy.limits.at(snapshot.date));
-    let ours = state.lasting.zero.filter(|_| workload.replicas == 0);
-    state.lasting.zero =
-        ours.and_then(|zero| workload.revision.map_or(Some(zero), |revision| zero.still_at(revision)));
-    state.awake &= workload.replicas > 0;
+    let (current, mut bounds) =
+        (workload.imagined.unwrap_or(workload.replicas), policy.limits.at(snapshot.date));
+    state.note_zero(&policy.limits, workload);
     let pinned_up = matches!(bounds.hold, Some(Hold::Pinned(pin)) if pin.replicas > 0);
-    if workload.replicas == 0 && policy.limits.min > 0 && state.lasting.zero.is_none() && !pinned_up {
+    if workload.replicas == 0 && state.lasting.zero.is_none() && !pinned_up {
         state.end_run();
-        let loads = PodHistory::new(&policy.signals, &[], &snapshot.pods).weigh(&policy.signals, snapshot);
-        return Proposal {
-            current: 0,
-            desired: 0,
-            demand: 0,
-            need: 0,
-            bounds,
-            loads,
-            basis: None,
-            steps: Vec::new(),
-        };
+        let PoolEvidence { loads, health, .. } =
+            PodHistory::new(&policy.signals, &[], &snapshot.pods).weigh(&policy.signals, snapshot);
+        let steps = Vec::new();
+        return Proposal { current: 0, desired: 0, demand: 0, need: 0, bounds, loads, health, basis: None, steps };
     }
+    bounds.may_reach_zero |= current == 0 && state.lasting.zero.is_some_and(|zero| zero.parked);
 
     let run = state.run.get_or_insert_with(|| Run::new(&state.lasting, policy, snapshot));
     run.note_change(current);
-    let mut loads = run.history.weigh(&policy.signals, snapshot);
+    let PoolEvidence { mut loads, health, lost } = run.history.weigh(&policy.signals, snapshot);
+    run.lost.update(lost.min(current), run.last.proposed);
+    let usable = current - run.lost.count;
     if current != workload.replicas {
-        loads.iter_mut().for_each(|load| load.imagine(workload.replicas, current));
+        loads.iter_mut().for_each(|load| load.imagine(workload.replicas.saturating_sub(lost), usable));
     }
     state.awake |= run.history.has_served() || workload.hides_pods || workload.imagined.is_some();
-    let basis = run.strategy.size(&Round { policy, snapshot, partner, replicas: current, loads: &loads });
+    let basis = run.strategy.size(&Round { policy, snapshot, partner, replicas: usable, loads: &loads });
 
     let mut steps = Vec::new();
-    let mut trail = Trail { replicas: basis.answers().flatten().max().unwrap_or(current), steps: &mut steps };
-    let mut recommended = run.recommend(&basis, current, &mut trail);
+    let mut trail = Trail { replicas: basis.answers().flatten().max().unwrap_or(usable), steps: &mut steps };
+    let has_cancelled = run.lost.cancel_duplicates(&basis, &loads, &mut trail);
+    let mut recommended = run.recommend(&basis, usable, &mut trail);
+    if has_cancelled {
+        recommended = recommended.min(trail.replicas);
+    }
     if current == 0 {
         sleep_below_activation(policy, &loads, &basis, &mut trail);
     }
+    let is_wanted = is_wanted(policy, snapshot, &loads, current);
+    let is_blind = basis.answers().all(|answer| answer.is_none());
+    let is_futile = bounds.least() == 0
+        && cannot_start(snapshot, &health)
+        && would_see_requests(&loads, snapshot, state.awake);
+    let keeps_one = match state.lasting.zero {
+        _ if is_wanted => Some(if current == 0 { Reason::AskedFor } else { Reason::InUse }),
+        // With no pod left to read, its last sign of life is that it was in use.
+        Some(zero) if zero.preempted && is_blind => Some(Reason::Preempted),
+        _ => (current > 0 && !state.awake && !is_futile).then_some(Reason::WakingUp),
+    };
+    // The cooldown hears this too, so a pod gets that long to serve once it is up.
+    if let Some(reason) = keeps_one {
+        trail.at_least(1, reason);
+        recommended = recommended.max(1);
+    } else if is_futile {
+        trail.apply(0, Reason::NobodyWaits);
+        recommended = 0;
+    }
     let fallback = run.fallback(policy, &loads, &basis, snapshot.now);
     recommended = recommended.max(fallback);
-    if current > 0 && !state.awake {
-        // The cooldown hears this too, so the pod gets that long to serve once it is up.
-        trail.at_least(1, Reason::WakingUp);
-        recommended = recommended.max(1);
-    }
-    let is_blind = basis.answers().all(|answer| answer.is_none());
-    if is_blind && state.lasting.zero.is_some_and(|zero| zero.preempted) {
-        // With no pod left to read, its last sign of life is that it was in use.
-        trail.at_least(1, Reason::Preempted);
-        recommended = recommended.max(1);
-    }
-    hold_what_is_in_doubt(&loads, current, &mut trail);
+    hold_what_is_in_doubt(&loads, usable, &mut trail);
     if partner.is_behind {
-        trail.at_least(current, Reason::OtherPoolBehind);
+        trail.at_least(usable, Reason::OtherPoolBehind);
     }
-    let serving = loads.iter().map(|load| load.serving).max().unwrap_or(current);
-    run.cooldowns.apply(&policy.settings, snapshot.now, current, serving, recommended, &mut trail);
-    let demand =
-        bounded(policy, &bounds, current, without_rate_limits(policy, &basis, current, &trail).max(fallback));
-    let waking = u32::from(current == 0);
+    let first_replica = u32::from(usable == 0 && trail.replicas > 0);
+    let serving = loads.iter().map(|load| load.serving).max().unwrap_or(usable);
+    run.cooldowns.apply(&policy.settings, snapshot.now, usable, serving, recommended, &mut trail);
+
+    let with_lost = |usable| run.lost.added_to(usable, current);
+    let least = fallback.max(with_lost(first_replica));
+    let demand = bounded(&bounds, current, with_lost(without_rate_limits(policy, &basis, usable, &trail)).max(least));
+    let wanted = basis.wanted().max(u32::from(current == 0 || is_wanted));
     let need = match bounds.hold {
         Some(Hold::Paused) => 0,
-        _ => bounded(policy, &bounds, current, basis.wanted().max(fallback).max(waking)).min(demand),
+        _ => bounded(&bounds, current, with_lost(wanted).max(fallback)).min(demand),
     };
+    trail.apply(with_lost(trail.replicas), Reason::LostPods(run.lost.count));
     run.changes.apply(&policy.settings, snapshot.now, current, &mut trail);
+    trail.at_least(with_lost(first_replica), Reason::AskedFor);
     trail.at_least(fallback, Reason::Fallback);
-    apply_bounds(&bounds, policy.limits.may_reach_zero, current, &mut trail);
+    apply_bounds(&bounds, current, &mut trail);
 
     let desired = trail.replicas;
     run.last = LastRound { at: snapshot.now, found: current, proposed: desired };
@@ -173,7 +197,7 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
     if desired == 0 && current > 0 && workload.imagined.is_none() {
         state.lasting.zero = Some(Zero::default());
     }
-    Proposal { current, desired, demand, need, bounds, loads, basis: Some(basis), steps }
+    Proposal { current, desired, demand, need, bounds, loads, health, basis: Some(basis), steps }
 }
 
 /// Where the `trail` would go with no rate limit. Cooldowns still count, and so does a direction that
@@ -186,22 +210,10 @@ fn without_rate_limits(policy: &Policy, basis: &Basis, current: u32, trail: &Tra
     if direction.select == Select::Disabled { current } else { wanted }
 }
 
-fn bounded(policy: &Policy, bounds: &Bounds, current: u32, replicas: u32) -> u32 {
+fn bounded(bounds: &Bounds, current: u32, replicas: u32) -> u32 {
     let mut unrecorded = Trail { replicas, steps: &mut Vec::new() };
-    apply_bounds(bounds, policy.limits.may_reach_zero, current, &mut unrecorded);
+    apply_bounds(bounds, current, &mut unrecorded);
     unrecorded.replicas
-}
-
-/// Leaves the largest answer of the signals that may wake the workload.
-fn sleep_below_activation(policy: &Policy, loads: &[SignalLoad], basis: &Basis, trail: &mut Trail) {
-    let sleeps = |place: &usize| {
-        let activation = policy.signals.get(*place).and_then(|signal| signal.activation);
-        activation.is_some_and(|least| loads[*place].measured.is_some_and(|value| value <= least))
-    };
-    if let Some(place) = (0..loads.len()).find(sleeps) {
-        let waking = basis.parts().filter(|(place, _)| !sleeps(place)).filter_map(|(_, answer)| answer);
-        trail.apply(waking.max().unwrap_or(0), Reason::BelowActivation(place));
-    }
 }
 
 /// Whatever a window's mean says, what cannot be seen in this round is not given up in it.
@@ -227,6 +239,7 @@ impl Run {
             strategy: (policy.settings.strategy.start)(&lasting.learnt),
             answers: Vec::new(),
             blind_since: None,
+            lost: LostReplicas::default(),
             cooldowns: Cooldowns::new(),
             changes: Changes::default(),
             last: LastRound { at: snapshot.now, found: 0, proposed: 0 },
@@ -248,9 +261,10 @@ impl Run {
     }
 
     /// The replicas that the fallback asks for, if any. Pods that are absent or still starting have
-    /// nothing to say, and are not blind.
+    /// nothing to say, and are not blind. Stalled pods order nothing, in this way either.
     fn fallback(&mut self, policy: &Policy, loads: &[SignalLoad], basis: &Basis, now: Duration) -> u32 {
-        let should_answer = loads.iter().any(|load| load.counts.is_none_or(|counts| counts.serving() > 0));
+        let owe_a_value = |counts: PodCounts| counts.serving() + counts.lost > counts.stalled;
+        let should_answer = loads.iter().any(|load| load.counts.is_none_or(owe_a_value));
         let is_blind = should_answer && basis.answers().all(|answer| answer.is_none());
         self.blind_since = self.blind_since.or(Some(now)).filter(|_| is_blind);
         let due = policy

@@ -81,7 +81,7 @@ fn every_engine_is_told_by_its_names_and_what_it_lacks_is_absent() {
         ),
         ("xllm", "num_processing_tokens_total_generated 100;server_request_total_ok 4", Some(4.0), None),
     ];
-    let gateways = ["dynamo", "epp", "production-stack"];
+    let gateways = ["activator", "dynamo", "epp", "production-stack"];
     assert!(table().engines().filter(|name| !gateways.contains(name)).eq(cases.map(|case| case.0)));
     for (engine, page, requests, token_seconds) in cases {
         let profile = record([Some(""), Some(&*page.replace(';', "\n"))]);

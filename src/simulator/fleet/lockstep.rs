@@ -55,11 +55,10 @@ pub fn replay_until(
 fn initial_members<'a>(models: &'a [Model], budget: &Budget) -> Result<Vec<Member<'a>>> {
     let claim = |model: &Model| {
         let initial = Autoscaler::new(&model.design, model.initial).initial();
-        let limits = &model.design.limits;
         Ok(Claim {
             entry: budget.entry_for(&model.id).context("a model is not a member of the budget")?,
             gpus_per_replica: model.gpus_per_replica(),
-            min: limits.min.max((!limits.may_reach_zero).into()),
+            min: model.design.limits.at(model.design.start).least(),
             demand: initial,
             next: initial,
             ..Claim::default()

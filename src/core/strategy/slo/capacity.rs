@@ -52,6 +52,8 @@ impl Costs {
 pub struct Span {
     seconds: f64,
     busy_seconds: f64,
+    /// For how long the pod has shown requests and got nothing done.
+    frozen_seconds: f64,
     /// Steps, prompt tokens and generated tokens.
     work: [f64; 3],
     largest_batch: f64,
@@ -78,6 +80,16 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn observe(&mut self, interval: &Interval, span: &mut Span) {
+        if interval.is_frozen {
+            span.frozen_seconds += interval.seconds;
+            return;
+        }
+        // A short freeze that ends in more work was one long step. Any other says nothing of what tokens cost.
+        let frozen = std::mem::take(&mut span.frozen_seconds);
+        if frozen < SPAN_SECONDS && interval.after.running + interval.generated_tokens > 0.0 {
+            span.seconds += frozen;
+            span.busy_seconds += frozen * interval.before.running.min(1.0);
+        }
         self.observe_batch(interval, span);
         let generated = interval.generated_tokens;
         let steps = self.steps(interval);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::core::strategy::{Need, Round, Use};
-use crate::core::{Evidence, Phase, PodCounts, Sample, SignalLoad};
+use crate::core::{Evidence, Phase, Pod, PodCounts, Progress, Sample, SignalLoad};
 
 const fn need(name: &'static str, usual: f64, purpose: Use) -> Need {
     Need { name, usual, purpose }
@@ -101,6 +101,8 @@ pub struct Interval {
     pub first_tokens: Timed,
     /// Of the tokens after the first.
     pub paces: Timed,
+    /// The pod showed requests and got nothing done. It is in a long step, or its gauges are stuck.
+    pub is_frozen: bool,
 }
 
 impl Interval {
@@ -141,6 +143,8 @@ pub struct Activity {
     pub running: f64,
     /// Pods that did anything.
     pub busy: u32,
+    /// Pods whose gauges may be stuck. Their queues are left out of these figures.
+    pub frozen: u32,
     /// The length of each queue that stood throughout.
     pub queues: Vec<f64>,
 }
@@ -153,11 +157,15 @@ impl Activity {
         self.prompt_tokens += interval.prompt_tokens / seconds;
         self.generated_tokens += interval.generated_tokens / seconds;
         self.requests += interval.requests / seconds;
-        let queue_seconds = after.waiting_at.saturating_sub(before.waiting_at).as_secs_f64();
-        self.queue_growth += (after.waiting - before.waiting) / queue_seconds.max(*seconds);
         self.refusals += interval.refused / seconds;
         self.running += after.running;
         self.busy += u32::from(after.running + after.waiting + interval.generated_tokens > 0.0);
+        if interval.is_frozen {
+            self.frozen += 1;
+            return;
+        }
+        let queue_seconds = after.waiting_at.saturating_sub(before.waiting_at).as_secs_f64();
+        self.queue_growth += (after.waiting - before.waiting) / queue_seconds.max(*seconds);
         let passing = if passing_seconds > 0.0 { passing_seconds * interval.requests / seconds } else { 0.0 };
         self.queues.extend(Some(before.waiting.min(after.waiting)).filter(|queue| *queue > passing));
     }
@@ -191,7 +199,7 @@ impl<N: Default> Pods<N> {
                 Some(Evidence::Counted(sample)) => Ok(*sample),
                 other => Err(other.copied().unwrap_or(Evidence::Unproven)),
             };
-            match self.interval(pod.id, phase, loads.map(sample)) {
+            match self.interval(pod, phase, loads.map(sample)) {
                 Ok((interval, note)) => {
                     each(&interval, note);
                     let busy = activity.busy;
@@ -211,7 +219,7 @@ impl<N: Default> Pods<N> {
     /// `samples` are in the order of [`NEEDS`].
     fn interval(
         &mut self,
-        pod: u64,
+        pod: &Pod,
         phase: Phase,
         samples: [Result<Sample, Evidence>; NEEDS.len()],
     ) -> Result<(Interval, &mut N), Evidence> {
@@ -234,7 +242,7 @@ impl<N: Default> Pods<N> {
         let (running, waiting) = (running?.value, waiting?);
         let after =
             Gauges { at, waiting_at: waiting.at, running, waiting: waiting.value, cache_usage: cache?.value };
-        let (last, note) = self.known.entry(pod).or_insert_with(|| (after, N::default()));
+        let (last, note) = self.known.entry(pod.id).or_insert_with(|| (after, N::default()));
         let before = std::mem::replace(last, after);
         let seconds = after.at.saturating_sub(before.at).as_secs_f64();
         let interval = Interval {
@@ -248,6 +256,7 @@ impl<N: Default> Pods<N> {
             steps: steps.value * seconds,
             first_tokens: Timed::over(seconds, first_tokens?),
             paces: Timed::over(seconds, paces),
+            is_frozen: pod.progress == Progress::Frozen,
         };
         if seconds > 0.0 {
             Ok((interval.of(phase, finished.value * seconds), note))
@@ -278,6 +287,7 @@ mod tests {
                 steps: 0.0,
                 first_tokens: Timed::default(),
                 paces: Timed::default(),
+                is_frozen: false,
             };
             let mut activity = Activity::default();
             activity.add(&interval, passing_seconds);

@@ -148,8 +148,7 @@ impl Slo {
         let mut trail = Trail { replicas: wanted, steps: &mut steps };
         let without_value = Reason::PodsWithoutValue(seen.pods.kept().max(1));
         // The margin would keep a replica for hours. With a minimum of zero, the cooldown is the time to wait.
-        let limits = &round.policy.limits;
-        let may_sleep = limits.may_reach_zero && limits.at(snapshot.date).min == 0;
+        let may_sleep = round.policy.limits.at(snapshot.date).least() == 0;
         let is_idle = seen.pods.answered > 0 && seen.pods.kept() + seen.busy == 0 && seen.requests == 0.0;
         self.idle_seconds = if is_idle { self.idle_seconds + seen.seconds } else { 0.0 };
         // The cooldown keeps no order, so each lull between requests would cancel the pods that are starting.
@@ -167,6 +166,9 @@ impl Slo {
             }
             None if seen.pods.silent > 0 => trail.at_least(current, without_value),
             _ => {}
+        }
+        if seen.frozen > 0 {
+            trail.at_least(current, Reason::FrozenPods(seen.frozen));
         }
         if may_sleep && seen.pods.answered > 0 && !is_idle {
             trail.at_least(1, Reason::InUse);
@@ -276,12 +278,7 @@ impl Slo {
 fn extras(round: &Round) -> Vec<(usize, Option<TargetSizing>)> {
     let working = |load: &SignalLoad| {
         let total = load.total(load.measured?, round.replicas).within(load.capacity(round.replicas));
-        let mut working = TargetSizing::new(total, total, round.snapshot.interval, load.target);
-        // A crowd's size waits to be borne out, but one request would have been believed.
-        if load.unconfirmed && round.replicas == 0 {
-            working.trail().at_least(1, Reason::WakingUp);
-        }
-        Some(working)
+        Some(TargetSizing::new(total, total, round.snapshot.interval, load.target))
     };
     let each = round.policy.signals.iter().zip(round.loads).enumerate();
     each.filter(|(_, (signal, _))| signal.is_extra).map(|(place, (_, load))| (place, working(load))).collect()

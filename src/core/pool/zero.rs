@@ -1,0 +1,52 @@
+//! The first replica and the last: a model in use stays up, and a model that is asked for wakes.
+
+use crate::core::decision::Trail;
+use crate::core::{
+    Basis, Health, Lifecycle, Policy, Progress, Readings, Reason, Signal, SignalLoad, Snapshot,
+};
+
+/// Whether this round shows that someone wants the model, however little.
+///
+/// It goes by the round's own readings, which no window has averaged away, and by the servers' counters,
+/// which also show a request that came and went between two rounds.
+pub fn is_wanted(policy: &Policy, snapshot: &Snapshot, loads: &[SignalLoad], current: u32) -> bool {
+    let asks = |((signal, readings), load): ((&Signal, &Readings), &SignalLoad)| {
+        let Readings::Total(Ok(sample)) = readings else { return false };
+        let least = signal.activation.unwrap_or(0.0);
+        // The size of a crowd waits to be borne out, but one request would have been believed.
+        let is_usable = load.measured.is_some() || load.unconfirmed;
+        (is_usable && sample.value > least) || (sample.requests_arrived && (current > 0 || least == 0.0))
+    };
+    policy.signals.iter().zip(&snapshot.readings).zip(loads).any(asks)
+        || (current > 0 && snapshot.pods.iter().any(|pod| pod.progress == Progress::Working))
+}
+
+/// Whether pods are failing, and none of the others could start to serve.
+pub fn cannot_start(snapshot: &Snapshot, health: &[Health]) -> bool {
+    let mut pods = snapshot.pods.iter().zip(health);
+    health.contains(&Health::Failing)
+        && pods.all(|(pod, health)| *health == Health::Failing || pod.lifecycle == Lifecycle::Unplaced)
+}
+
+/// Whether a request for a model whose pods do not serve would show. With no fleet total to show one, that
+/// is taken on trust only of a model that has not served since it was at zero.
+pub fn would_see_requests(loads: &[SignalLoad], snapshot: &Snapshot, has_served: bool) -> bool {
+    let is_total = |(_, readings): &(_, &Readings)| matches!(readings, Readings::Total(_));
+    let mut totals = loads.iter().zip(&snapshot.readings).filter(is_total).peekable();
+    match totals.peek() {
+        Some(_) => totals.all(|(load, _)| load.measured.is_some()),
+        None => !has_served,
+    }
+}
+
+/// Leaves the largest answer of the signals that may wake the workload.
+pub fn sleep_below_activation(policy: &Policy, loads: &[SignalLoad], basis: &Basis, trail: &mut Trail) {
+    let sleeps = |place: &usize| {
+        let activation = policy.signals.get(*place).and_then(|signal| signal.activation);
+        activation.is_some_and(|least| loads[*place].measured.is_some_and(|value| value <= least))
+    };
+    if let Some(place) = (0..loads.len()).find(sleeps) {
+        let waking = basis.parts().filter(|(place, _)| !sleeps(place)).filter_map(|(_, answer)| answer);
+        trail.apply(waking.max().unwrap_or(0), Reason::BelowActivation(place));
+    }
+}
