@@ -783,7 +783,7 @@ spec:
               conditions:
                 description: >-
                   ValidSpec, AbleToScale, ScalingActive, ScalingLimited, SoleWriter,
-                  CapacityAvailable and Ready.
+                  CapacityAvailable, PodsHealthy, Steady and Ready.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -932,8 +932,18 @@ spec:
                             format: int64
                             minimum: 0.0
                             type: integer
+                          lost:
+                            description: Pods that have been silent and not Ready for 30 seconds.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
                           silent:
                             description: Pods that have served, and gave no value.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          stalled:
+                            description: Pods whose gauges show requests, and whose counters have not moved for a minute.
                             format: int64
                             minimum: 0.0
                             type: integer
@@ -1034,8 +1044,18 @@ spec:
                               format: int64
                               minimum: 0.0
                               type: integer
+                            lost:
+                              description: Pods that have been silent and not Ready for 30 seconds.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
                             silent:
                               description: Pods that have served, and gave no value.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            stalled:
+                              description: Pods whose gauges show requests, and whose counters have not moved for a minute.
                               format: int64
                               minimum: 0.0
                               type: integer
@@ -1302,8 +1322,18 @@ spec:
                                 format: int64
                                 minimum: 0.0
                                 type: integer
+                              lost:
+                                description: Pods that have been silent and not Ready for 30 seconds.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
                               silent:
                                 description: Pods that have served, and gave no value.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              stalled:
+                                description: Pods whose gauges show requests, and whose counters have not moved for a minute.
                                 format: int64
                                 minimum: 0.0
                                 type: integer
@@ -1404,8 +1434,18 @@ spec:
                                   format: int64
                                   minimum: 0.0
                                   type: integer
+                                lost:
+                                  description: Pods that have been silent and not Ready for 30 seconds.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
                                 silent:
                                   description: Pods that have served, and gave no value.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                stalled:
+                                  description: Pods whose gauges show requests, and whose counters have not moved for a minute.
                                   format: int64
                                   minimum: 0.0
                                   type: integer

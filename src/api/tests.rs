@@ -320,7 +320,8 @@ fn schedules_follow_their_zone_past_midnight_and_through_clock_changes() {
 
 #[test]
 fn zero_needs_something_that_wakes_the_workload() {
-    let may = |edit: (&str, Value)| config(&[("/spec/minReplicas", json!(0)), edit]).limits.was_meant_to_wake();
+    let may =
+        |edit: (&str, Value)| config(&[("/spec/minReplicas", json!(0)), edit]).limits.was_meant_to_wake();
     assert!(!may(("/spec/maxReplicas", json!(3))));
     assert!(may(("SOURCE/metricSourceType", json!("external"))));
     assert!(may(annotated(json!({"autoscaling.aibrix.ai/scale-to-zero": "true"}))));

@@ -60,10 +60,12 @@ impl ContainerStatus {
     /// `unready_since` is when the pod stopped being Ready, if it has ever been.
     pub fn failure(&self, unready_since: Option<Timestamp>) -> Option<ContainerFailure> {
         let waiting = self.state.waiting.as_ref();
-        let stated = waiting.and_then(|waiting| FAILURES.into_iter().find(|reason| *reason == waiting.reason));
+        let stated =
+            waiting.and_then(|waiting| FAILURES.into_iter().find(|reason| *reason == waiting.reason));
         // The kubelet says CrashLoopBackOff only between attempts, and an attempt may load a model for minutes.
         let last_run = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref());
-        let never_served = unready_since.is_none_or(|since| last_run.is_some_and(|run| run.began_after(since)));
+        let never_served =
+            unready_since.is_none_or(|since| last_run.is_some_and(|run| run.began_after(since)));
         let keeps_crashing = !self.ready && self.restart_count >= 2 && never_served;
         let reason = stated.or(keeps_crashing.then_some(CRASH_LOOP))?;
         let what = match last_run.filter(|_| reason == CRASH_LOOP) {
@@ -116,7 +118,8 @@ mod tests {
                 ("ContainerCreating", false),
                 ("PodInitializing", false),
             ] {
-                let waiting = json!({"name": "engine", "state": {"waiting": {"reason": reason, "message": "why"}}});
+                let waiting =
+                    json!({"name": "engine", "state": {"waiting": {"reason": reason, "message": "why"}}});
                 let failure = pod("00:00", list, waiting).failure.map(|one| (one.reason, one.detail));
                 assert_eq!(failure, fails.then(|| (reason, "container engine: why".to_owned())));
             }

@@ -222,9 +222,11 @@ impl From<PodObject> for Pod {
         let fell = condition("Ready", "False")
             .and_then(|unready| unready.last_transition_time)
             .zip(status.start_time);
-        let fell = fell.filter(|(fell, started)| fell.duration_since(*started).as_secs() > 2).map(|(fell, _)| fell);
+        let fell =
+            fell.filter(|(fell, started)| fell.duration_since(*started).as_secs() > 2).map(|(fell, _)| fell);
         let unplaced = condition("PodScheduled", "False").and_then(|one| {
-            let reason = ["Unschedulable", "SchedulingGated"].into_iter().find(|reason| *reason == one.reason)?;
+            let reason =
+                ["Unschedulable", "SchedulingGated"].into_iter().find(|reason| *reason == one.reason)?;
             Some(Box::new(Unplaced { reason, message: clip(&one.message, 400) }))
         });
         let all_statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
@@ -243,7 +245,8 @@ impl From<PodObject> for Pod {
         // A StatefulSet cannot replace a pod until its kubelet has removed it, which that of a lost node never does.
         let is_stuck = ready.is_none()
             && owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet")
-            && condition("DisruptionTarget", "True").is_some_and(|one| one.reason == "DeletionByTaintManager");
+            && condition("DisruptionTarget", "True")
+                .is_some_and(|one| one.reason == "DeletionByTaintManager");
         Self {
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
@@ -311,7 +314,8 @@ mod tests {
     fn an_unplaced_pod_holds_no_gpu() {
         for (reason, gpus) in [("Unschedulable", 0), ("SchedulingGated", 0), ("", 1)] {
             let spec = json!({"containers": [{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]});
-            let status = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]});
+            let status =
+                json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]});
             let pod = Pod::from_json(json!({"metadata": {}, "spec": spec, "status": status}));
             assert_eq!((pod.devices.gpus(), pod.unplaced.is_some()), (gpus, gpus == 0), "{reason}");
         }
@@ -324,10 +328,16 @@ mod tests {
             ("StatefulSet", "EvictionByEvictionAPI", true),
             ("ReplicaSet", "DeletionByTaintManager", true),
         ] {
-            let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": "a", "uid": "u", "controller": true});
+            let owner =
+                json!({"apiVersion": "apps/v1", "kind": kind, "name": "a", "uid": "u", "controller": true});
             let metadata = json!({"deletionTimestamp": "2026-01-01T00:00:00Z", "ownerReferences": [owner]});
-            let status = json!({"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]});
-            assert_eq!(Pod::from_json(json!({"metadata": metadata, "status": status})).gone, gone, "{kind} {reason}");
+            let status =
+                json!({"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]});
+            assert_eq!(
+                Pod::from_json(json!({"metadata": metadata, "status": status})).gone,
+                gone,
+                "{kind} {reason}"
+            );
         }
     }
 

@@ -63,7 +63,8 @@ impl ModelReport {
             |of: fn(&PoolReport) -> &ConditionState| self.most_notable(|pool| of(pool).clone(), has_failed);
         let mut valid = self.valid.clone();
         if let Some(warning) = self.main().warning {
-            let earlier = if valid.reason == "Valid" { String::new() } else { format!("{}; ", valid.message) };
+            let earlier =
+                if valid.reason == "Valid" { String::new() } else { format!("{}; ", valid.message) };
             valid = ConditionState::yes("ValidWithWarnings", earlier + warning);
         }
         self.main().notes.iter().for_each(|note| valid.message.extend(["; ", note]));
@@ -78,10 +79,13 @@ impl ModelReport {
         // Ready is False with the first thing that stops scaling. Otherwise it has the arithmetic, and for
         // a reason whatever most deserves a look, because `kubectl get` shows that.
         let outage = self.pools.iter().find_map(PoolReport::outage).map(|_| &healthy);
-        let stopped = [&valid, &able].into_iter().chain(outage).chain([&active]).find(|state| has_failed(state));
+        let stopped =
+            [&valid, &able].into_iter().chain(outage).chain([&active]).find(|state| has_failed(state));
         let ready = stopped.cloned().unwrap_or_else(|| {
-            let failed =
-                [&healthy, &capacity, &sole_writer, &steady].into_iter().chain(&budget).find(|one| has_failed(one));
+            let failed = [&healthy, &capacity, &sole_writer, &steady]
+                .into_iter()
+                .chain(&budget)
+                .find(|one| has_failed(one));
             let is_short =
                 matches!(limited.reason, "TooManyReplicas" | "BudgetExhausted" | "ObjectiveUnattainable");
             ConditionState::yes(

@@ -31,7 +31,8 @@ pub use pool::{Evidence, Health, LOST_AFTER, PodCounts, STALLED_AFTER, SignalLoa
 pub use schedule::Schedule;
 pub use settings::{Change, Direction, RatePolicy, Select, Settings};
 pub use snapshot::{
-    Gap, Lifecycle, Partner, Pod, Progress, Reading, Readings, Revision, Sample, Snapshot, Tail, WorkloadSnapshot,
+    Gap, Lifecycle, Partner, Pod, Progress, Reading, Readings, Revision, Sample, Snapshot, Tail,
+    WorkloadSnapshot,
 };
 #[cfg(test)]
 pub use strategy::Use;

@@ -61,8 +61,10 @@ impl Selection {
         let spellings = engines.filter(|(name, _)| engine.is_none_or(|engine| engine == *name));
         let raws = spellings.flat_map(|(_, spellings)| &spellings.0);
         Self(
-            raws.map(|raw| (raw.name.clone(), labels.clone().into_iter().chain(raw.match_labels.clone()).collect()))
-                .collect(),
+            raws.map(|raw| {
+                (raw.name.clone(), labels.clone().into_iter().chain(raw.match_labels.clone()).collect())
+            })
+            .collect(),
         )
     }
 
@@ -119,7 +121,12 @@ mod tests {
         for [engine, requests, tokens, cache] in [
             ["vllm", "vllm:num_requests_running", "vllm:generation_tokens_total", "vllm:kv_cache_usage_perc"],
             ["sglang", "sglang:num_queue_reqs", "sglang:prompt_tokens_total", "sglang:token_usage"],
-            ["trtllm", "trtllm_num_requests_running", "trtllm_prompt_tokens_total", "trtllm_kv_cache_utilization"],
+            [
+                "trtllm",
+                "trtllm_num_requests_running",
+                "trtllm_prompt_tokens_total",
+                "trtllm_kv_cache_utilization",
+            ],
         ] {
             let page = |[a, b, c]: [f64; 3]| format!("{requests} {a}\n{tokens} {b}\n{cache} {c}\n");
             // Before, it had 4 requests, 900 tokens and half its cache in use.
@@ -136,7 +143,11 @@ mod tests {
             ] {
                 for label in [Some(engine), None] {
                     let pages = [&*page([4.0, 900.0, 0.5]), &page(after)];
-                    assert_eq!(second(&ProgressSeries::of_pod(&table, label), pages), progress, "{engine} {after:?}");
+                    assert_eq!(
+                        second(&ProgressSeries::of_pod(&table, label), pages),
+                        progress,
+                        "{engine} {after:?}"
+                    );
                 }
             }
         }
@@ -146,7 +157,9 @@ mod tests {
     fn llama_cpps_long_reply_shows_in_its_steps() {
         let series = ProgressSeries::of_pod(&Table::load(None).unwrap(), Some("llamacpp"));
         let page = |steps: u32| {
-            format!("llamacpp:requests_processing 1\nllamacpp:tokens_predicted_total 9\nllamacpp:n_decode_total {steps}\n")
+            format!(
+                "llamacpp:requests_processing 1\nllamacpp:tokens_predicted_total 9\nllamacpp:n_decode_total {steps}\n"
+            )
         };
         assert_eq!([50, 51].map(|steps| second(&series, [&page(50), &page(steps)])), [Frozen, Working]);
     }

@@ -12,8 +12,8 @@ use super::pod::Latency;
 use super::replay::Scaler;
 use crate::api::status::SloStatus;
 use crate::core::{
-    self, BudgetInput, Checkpoint, Lifecycle, ModelState, Observation, OscillationDetector, Phase, Policy, PoolGpus,
-    PoolInput, PoolPlan, Progress, Snapshot, Zero, plan,
+    self, BudgetInput, Checkpoint, Lifecycle, ModelState, Observation, OscillationDetector, Phase, Policy,
+    PoolGpus, PoolInput, PoolPlan, Progress, Snapshot, Zero, plan,
 };
 
 /// A model with `N` pools.

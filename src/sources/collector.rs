@@ -67,7 +67,9 @@ impl Collector {
         // ORCA's probes are requests too, and the tokens that they cost must not keep a model awake.
         if self.sources.iter().any(|source| matches!(source.kind, SourceKind::Orca(_))) {
             let of_pods = replies.iter_mut().flatten().filter(|reply| reply.pod.is_some());
-            of_pods.filter(|reply| reply.progress == Progress::Working).for_each(|reply| reply.progress = Progress::Idle);
+            of_pods
+                .filter(|reply| reply.progress == Progress::Working)
+                .for_each(|reply| reply.progress = Progress::Idle);
         }
         let sources = self.sources.iter().zip(replies).map(|(source, all)| Replies::new(source, all));
         Survey { sources: sources.collect(), members }

@@ -28,7 +28,13 @@ impl Reply {
     /// `at` is when the value was sampled.
     pub(super) fn new(member: Option<&Member>, at: Duration, value: Result<f64, Failure>) -> Self {
         let reading = value.as_ref().map(|value| Sample::new(at, *value)).map_err(Failure::gap);
-        Self { pod: member.map(|member| member.pod.clone()), value, via: None, reading, progress: Progress::Unknown }
+        Self {
+            pod: member.map(|member| member.pod.clone()),
+            value,
+            via: None,
+            reading,
+            progress: Progress::Unknown,
+        }
     }
 
     pub(super) fn failed(member: Option<&Member>, failure: Failure) -> Self {

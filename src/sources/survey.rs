@@ -24,7 +24,12 @@ impl Survey {
             ready: pod.ready,
             been_ready: pod.been_ready,
             lifecycle: pod.lifecycle(),
-            progress: self.sources.iter().filter_map(|source| source.progress_of(place)).max().unwrap_or_default(),
+            progress: self
+                .sources
+                .iter()
+                .filter_map(|source| source.progress_of(place))
+                .max()
+                .unwrap_or_default(),
         };
         let id = target.role.as_ref().map_or(scale.uid.clone(), |role| {
             format!("{}/{role}{}", scale.uid, if scale.role_sets.is_some() { "" } else { "/replica" })

@@ -16,6 +16,7 @@ mod llama;
 mod misbehaving;
 mod monitoring;
 mod outages;
+mod pods;
 mod portable;
 mod prefill;
 mod profiling;

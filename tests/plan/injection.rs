@@ -317,7 +317,12 @@ impl Trial {
     }
 
     /// The other rules rely on what the plan calls each pod, so that is held against the truth first.
-    fn check_health(&mut self, snapshot: &Snapshot, proposal: &Proposal, any_late: bool) -> Result<(), String> {
+    fn check_health(
+        &mut self,
+        snapshot: &Snapshot,
+        proposal: &Proposal,
+        any_late: bool,
+    ) -> Result<(), String> {
         let world = &self.rig.world;
         for ((pod, seen), health) in world.pods.iter().zip(&snapshot.pods).zip(&proposal.health) {
             let [in_service, working] = self.last_well.entry(pod.id).or_insert([0.0; 2]);
@@ -361,13 +366,19 @@ impl Trial {
             && !snapshot.pods.iter().any(|pod| pod.been_ready)
             && self.rig.world.pods.iter().all(|pod| !pod.has_served);
         let count = |health: Health| proposal.health.iter().filter(|one| **one == health).count() as u32;
-        let has_hope = |(pod, health): (&Pod, &Health)| *health != Health::Failing && pod.lifecycle != Lifecycle::Unplaced;
-        let is_hopeless = count(Health::Failing) > 0 && !snapshot.pods.iter().zip(&proposal.health).any(has_hope);
+        let has_hope = |(pod, health): (&Pod, &Health)| {
+            *health != Health::Failing && pod.lifecycle != Lifecycle::Unplaced
+        };
+        let is_hopeless =
+            count(Health::Failing) > 0 && !snapshot.pods.iter().zip(&proposal.health).any(has_hope);
         let keeps_one = desired >= bounds.max.min(1);
         holds("the pod of a wake-up gets to start", !self.waking || keeps_one || is_hopeless)?;
         let is_asked_for = self.rig.total && readings(snapshot, 0)[0].is_ok_and(|total| total.value > 0.0);
         let is_in_use = snapshot.pods.iter().any(|pod| pod.progress == Progress::Working);
-        holds("rule 8: a model that is asked for or in use has a replica", keeps_one || !(is_asked_for || is_in_use))?;
+        holds(
+            "rule 8: a model that is asked for or in use has a replica",
+            keeps_one || !(is_asked_for || is_in_use),
+        )?;
         if is_hopeless && bounds.min == 0 && !is_asked_for && desired <= current {
             return Ok(());
         }

@@ -72,7 +72,12 @@ fn a_fault_that_loses_every_new_pod_orders_no_more_than_twice_the_load() {
     for strategy in StrategyKind::for_targets() {
         let mut rig = Rig::quick(strategy, 4, 3.8);
         let each_round = |_| {
-            rig.world.pods.iter_mut().skip(2).filter(|pod| pod.been_ready).for_each(|pod| pod.vanished_until = FOREVER);
+            rig.world
+                .pods
+                .iter_mut()
+                .skip(2)
+                .filter(|pod| pod.been_ready)
+                .for_each(|pod| pod.vanished_until = FOREVER);
             rig.round().desired
         };
         assert_eq!(sizes((0..900).map(each_round).collect()), [4, 6, 8], "{strategy:?}");

@@ -64,7 +64,10 @@ fn no_brake_and_no_rounding_delays_the_first_replica() {
     let brakes: [fn(&mut Settings); 5] = [
         |settings| settings.up.cooldown = Duration::from_secs(60),
         |settings| settings.up.select = Select::Disabled,
-        |settings| settings.up.policies = vec![RatePolicy { change: Change::Pods(0), period: Duration::from_secs(600) }],
+        |settings| {
+            settings.up.policies =
+                vec![RatePolicy { change: Change::Pods(0), period: Duration::from_secs(600) }]
+        },
         |settings| settings.window = Duration::from_secs(3600),
         |settings| (settings.up.tolerance, settings.down.tolerance) = (1.0, 1.0),
     ];
@@ -85,7 +88,8 @@ fn a_counted_request_does_not_wake_a_model_that_has_an_activation_value() {
     for strategy in every_strategy() {
         let mut rig = behind_a_proxy(strategy, 0);
         rig.policy.signals.last_mut().unwrap().activation = Some(5.0);
-        let answers = [Proxy::Counted, Proxy::Holds(5.0), Proxy::Holds(6.0)].map(|proxy| round(&mut rig, proxy));
+        let answers =
+            [Proxy::Counted, Proxy::Holds(5.0), Proxy::Holds(6.0)].map(|proxy| round(&mut rig, proxy));
         assert_eq!(answers, [0, 0, 1], "{strategy:?}");
     }
 }
@@ -93,7 +97,9 @@ fn a_counted_request_does_not_wake_a_model_that_has_an_activation_value() {
 #[test]
 fn a_workload_that_was_installed_at_zero_follows_a_raised_minimum() {
     for strategy in every_strategy() {
-        for (can_be_woken, controller_restarts) in [(true, false), (true, true), (false, false), (false, true)] {
+        for (can_be_woken, controller_restarts) in
+            [(true, false), (true, true), (false, false), (false, true)]
+        {
             let mut rig = Rig::new(strategy, 0, 0.0);
             (rig.policy.limits.min, rig.policy.limits.may_reach_zero) = (0, can_be_woken);
             assert_eq!(sizes(rig.run(60)), [0], "{strategy:?}");
@@ -140,7 +146,8 @@ fn a_workload_whose_last_schedule_has_ended_runs_one_replica() {
     for strategy in every_strategy() {
         for replicas in [0, 3] {
             let mut rig = Rig::quick(strategy, replicas, 0.0);
-            (rig.policy.limits.min, rig.policy.limits.schedules) = (0, vec![daily(1, 9, 10, date(1969, 1, 1))]);
+            (rig.policy.limits.min, rig.policy.limits.schedules) =
+                (0, vec![daily(1, 9, 10, date(1969, 1, 1))]);
             assert_eq!(rig.after(600), 1, "{strategy:?} {replicas}");
         }
     }

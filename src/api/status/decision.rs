@@ -136,7 +136,9 @@ fn is_zero(count: &u32) -> bool {
 
 impl PodReplies {
     pub fn all(self) -> u32 {
-        [self.silent, self.warming, self.stalled, self.lost].into_iter().fold(self.answered, u32::saturating_add)
+        [self.silent, self.warming, self.stalled, self.lost]
+            .into_iter()
+            .fold(self.answered, u32::saturating_add)
     }
 }
 
@@ -180,8 +182,12 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
             (Rule::UnconfirmedSample, format!("a sample of {} that has yet to be borne out", signal(place)))
         }
         Reason::LostPods(lost) => (Rule::LostPods, count(lost, "lost replica") + " on top of that"),
-        Reason::LostPodsReplaced => (Rule::AlreadyOrdered, "what was already ordered for the lost pods".into()),
-        Reason::FrozenPods(pods) => (Rule::PodsWithoutValue, count(pods, "pod") + " whose counters stand still"),
+        Reason::LostPodsReplaced => {
+            (Rule::AlreadyOrdered, "what was already ordered for the lost pods".into())
+        }
+        Reason::FrozenPods(pods) => {
+            (Rule::PodsWithoutValue, count(pods, "pod") + " whose counters stand still")
+        }
         Reason::AskedFor => (Rule::WakingUp, "a request for the model".into()),
         Reason::NobodyWaits => (Rule::PodsFailing, "its failing pods, for which no request waits".into()),
         Reason::WakingUp => (Rule::WakingUp, "the wake-up, until its first pod has started".into()),

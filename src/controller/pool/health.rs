@@ -12,11 +12,13 @@ pub fn condition(members: &Members, health: &[Health]) -> ConditionState {
         servers.filter(|(_, health)| **health == wanted).map(|(member, _)| &*member.pod).collect()
     };
     // A group's worker that fails stops its leader from serving, so every pod is looked at.
-    let failing: Vec<&Pod> = members.all.iter().map(|pod| &**pod).filter(|pod| pod.failure.is_some()).collect();
+    let failing: Vec<&Pod> =
+        members.all.iter().map(|pod| &**pod).filter(|pod| pod.failure.is_some()).collect();
     let failure = failing.first().and_then(|pod| pod.failure.as_ref());
     let failure = failure.map(|failure| format!("cannot run: {}, {}", failure.reason, failure.detail));
     let lost = format!("lost: silent and not Ready for {} or more", duration(LOST_AFTER));
-    let stalled = format!("stalled: showing requests, but no new token for {} or more", duration(STALLED_AFTER));
+    let stalled =
+        format!("stalled: showing requests, but no new token for {} or more", duration(STALLED_AFTER));
     let kinds = [
         ("PodsFailing", failing, failure.unwrap_or_default()),
         ("PodsLost", those(Health::Lost), lost),
@@ -27,7 +29,11 @@ pub fn condition(members: &Members, health: &[Health]) -> ConditionState {
         return ConditionState::yes("NoPodInTrouble", "no pod is failing, lost or stalled");
     };
     let sentences = found.iter().map(|(_, pods, what)| {
-        format!("{} {what} ({})", count(pods.len() as u64, "pod"), first_few(pods.iter().map(|pod| &*pod.name)))
+        format!(
+            "{} {what} ({})",
+            count(pods.len() as u64, "pod"),
+            first_few(pods.iter().map(|pod| &*pod.name))
+        )
     });
     ConditionState::no(reason, sentences.collect::<Vec<_>>().join(". "))
 }

@@ -14,5 +14,5 @@ mod step;
 mod zero;
 
 pub use evidence::{Evidence, PodCounts, SignalLoad};
-pub(super) use step::{State, step};
 pub use health::{Health, LOST_AFTER, STALLED_AFTER};
+pub(super) use step::{State, step};

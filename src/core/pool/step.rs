@@ -11,8 +11,8 @@ use super::zero::{cannot_start, is_wanted, sleep_below_activation, would_see_req
 use crate::core::decision::Trail;
 use crate::core::strategy::{Round, Strategy};
 use crate::core::{
-    Basis, Bounds, Checkpoint, Hold, Limits, Partner, PodCounts, Policy, Proposal, Reason, Select, SignalLoad, Snapshot, Way,
-    WorkloadSnapshot, Zero,
+    Basis, Bounds, Checkpoint, Hold, Limits, Partner, PodCounts, Policy, Proposal, Reason, Select,
+    SignalLoad, Snapshot, Way, WorkloadSnapshot, Zero,
 };
 
 /// After a longer gap between rounds the cooldown has holes, so it starts again.
@@ -93,7 +93,8 @@ impl State {
         let still_at = |zero: Zero| workload.revision.map_or(Some(zero), |revision| zero.still_at(revision));
         let found = Zero { parked: !limits.was_meant_to_wake(), ..Zero::default() };
         let adopted = || Some(found).filter(|_| limits.min == 0).and_then(still_at);
-        self.lasting.zero = self.lasting.zero.and_then(still_at).or_else(adopted).filter(|_| workload.replicas == 0);
+        self.lasting.zero =
+            self.lasting.zero.and_then(still_at).or_else(adopted).filter(|_| workload.replicas == 0);
         self.awake &= workload.replicas > 0;
     }
 
@@ -123,7 +124,17 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
         let PoolEvidence { loads, health, .. } =
             PodHistory::new(&policy.signals, &[], &snapshot.pods).weigh(&policy.signals, snapshot);
         let steps = Vec::new();
-        return Proposal { current: 0, desired: 0, demand: 0, need: 0, bounds, loads, health, basis: None, steps };
+        return Proposal {
+            current: 0,
+            desired: 0,
+            demand: 0,
+            need: 0,
+            bounds,
+            loads,
+            health,
+            basis: None,
+            steps,
+        };
     }
     bounds.may_reach_zero |= current == 0 && state.lasting.zero.is_some_and(|zero| zero.parked);
 
@@ -179,7 +190,8 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
 
     let with_lost = |usable| run.lost.added_to(usable, current);
     let least = fallback.max(with_lost(first_replica));
-    let demand = bounded(&bounds, current, with_lost(without_rate_limits(policy, &basis, usable, &trail)).max(least));
+    let demand =
+        bounded(&bounds, current, with_lost(without_rate_limits(policy, &basis, usable, &trail)).max(least));
     let wanted = basis.wanted().max(u32::from(current == 0 || is_wanted));
     let need = match bounds.hold {
         Some(Hold::Paused) => 0,
