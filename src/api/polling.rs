@@ -8,8 +8,6 @@ use super::source_spec::MetricSource;
 use crate::text::{clip, duration, parse_duration};
 
 const INTERVALS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
-/// Prometheus itself gives up on a query after two minutes.
-const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(120);
 
 /// What is not given is the controller's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,13 +17,16 @@ pub struct Polling {
 }
 
 impl Polling {
+    /// Prometheus itself gives up on a query after two minutes.
+    pub const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(120);
+
     pub(super) fn parse(at: &str, spec: &MetricSource, findings: &mut Findings) -> Self {
         let mut take = |field, text: &Option<String>, range| {
             findings.take(format!("{at}.{field}"), within(text.as_ref()?, range))
         };
         Self {
             interval: take("interval", &spec.interval, INTERVALS),
-            timeout: take("timeout", &spec.timeout, TIMEOUTS),
+            timeout: take("timeout", &spec.timeout, Self::TIMEOUTS),
         }
     }
 }

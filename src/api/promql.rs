@@ -12,6 +12,33 @@ const ROUTER_PREFIXES: [&str; 3] = ["vllm:num_incoming_requests", "vllm:semantic
 /// How those end that do not grow with the fleet.
 const LEVEL_SUFFIXES: [&str; 8] =
     ["_seconds", "_latency", "_ms", "_perc", "_percent", "_ratio", "_utilization", "_usage"];
+/// Words that, anywhere in a name, suggest the same.
+const LEVEL_WORDS: [&str; 20] = [
+    "saturation",
+    "utilization",
+    "utilisation",
+    "util",
+    "occupancy",
+    "ratio",
+    "fraction",
+    "perc",
+    "percent",
+    "percentage",
+    "pct",
+    "latency",
+    "ttft",
+    "average",
+    "avg",
+    "mean",
+    "p50",
+    "p90",
+    "p95",
+    "p99",
+];
+/// Words of a name whose one series already stands for the whole fleet, so that `sum` makes no total of it.
+const FLEET_WORDS: [&str; 3] = ["pool", "saturation", "average"];
+/// Functions whose result may be below zero although their argument is not.
+const SIGNED: [&str; 7] = ["delta", "idelta", "deriv", "predict_linear", "ln", "log2", "log10"];
 const KEYWORDS: [&str; 8] = ["or", "and", "unless", "bool", "offset", "sum", "avg", "max"];
 const LABEL_LISTS: [&str; 6] = ["by", "without", "on", "ignoring", "group_left", "group_right"];
 
@@ -20,9 +47,10 @@ enum Word {
     Function(String),
     Metric(String),
     Divide,
+    Minus,
 }
 
-/// Without label matchers, ranges, lists of labels and numbers.
+/// Without label matchers, ranges, lists of labels, strings, comments and numbers.
 fn words(query: &str) -> Vec<Word> {
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_:.".contains(c);
     let past = |text: &'_ str, end: char| text.find(end).map_or(text.len(), |at| at + 1);
@@ -31,12 +59,19 @@ fn words(query: &str) -> Vec<Word> {
         let mut length = match first {
             '{' => past(rest, '}'),
             '[' => past(rest, ']'),
+            '#' => past(rest, '\n'),
+            '"' | '\'' | '`' => 1 + past(&rest[1..], first),
             _ => rest.find(|c| !is_name(c)).unwrap_or(rest.len()).max(first.len_utf8()),
         };
         let (word, after) = rest.split_at(length);
         let (after, lower) = (after.trim_start(), word.to_lowercase());
         if first == '/' {
             words.push(Word::Divide);
+        } else if first == '-' {
+            words.push(Word::Minus);
+        } else if first.is_ascii_digit() && lower.ends_with('e') && after.starts_with('-') {
+            // The sign of an exponent, as in 1e-3.
+            length = past(rest, '-');
         } else if LABEL_LISTS.contains(&&*lower) && after.starts_with('(') {
             length = past(rest, ')');
         } else if first.is_ascii_alphabetic() {
@@ -71,6 +106,50 @@ pub fn level(query: &str) -> Option<&'static str> {
     }
 }
 
+/// Like [`level`], on weaker signs, which are enough for a warning and not for an error.
+pub fn likely_level(query: &str) -> Option<&'static str> {
+    let words = words(query);
+    let has = |name: &str, list: &[&str]| name.split(['_', ':', '.']).any(|part| list.contains(&part));
+    let is_summed = calls_any(&words, &["sum"]);
+    let is_count = |name: &str| ["_total", "_count", "_sum", "_bucket"].iter().any(|end| name.ends_with(end));
+    let is_level =
+        |name: &str| has(name, &LEVEL_WORDS) && !is_count(name) && (!is_summed || has(name, &FLEET_WORDS));
+    let is_averaged =
+        !is_summed && calls_any(&words, &["avg", "quantile", "histogram_avg", "histogram_fraction"]);
+    level(query).or((is_averaged || metrics(&words).any(is_level)).then_some("a ratio, a mean or a latency"))
+}
+
+/// Whether it sums, counts or takes a rate, any of which may well give a total below 1.
+pub fn adds_up(query: &str) -> bool {
+    calls_any(&words(query), &["sum", "count", "rate", "irate", "increase"])
+}
+
+/// Whether its result may be below zero although no series that it reads is.
+pub fn may_be_negative(query: &str) -> bool {
+    let is_clamped = query.trim().strip_prefix("clamp_min(").is_some_and(|rest| {
+        let mut depth = 1;
+        let end = rest.find(|c| {
+            depth += i32::from(c == '(') - i32::from(c == ')');
+            depth == 0
+        });
+        let floor =
+            rest.strip_suffix(')').and_then(|rest| rest.rsplit(',').next()?.trim().parse::<f64>().ok());
+        end.map(|end| end + 1) == Some(rest.len()) && floor >= Some(0.0)
+    });
+    let words = words(query);
+    !is_clamped && (words.contains(&Word::Minus) || calls_any(&words, &SIGNED))
+}
+
+/// Whether its result is surely series, and not a bare number.
+pub fn gives_series(query: &str) -> bool {
+    let words = words(query);
+    metrics(&words).next().is_some() && !calls_any(&words, &["scalar"])
+}
+
+fn calls_any(words: &[Word], functions: &[&str]) -> bool {
+    words.iter().any(|word| matches!(word, Word::Function(name) if functions.contains(&name.as_str())))
+}
+
 /// Whether all that it reads goes when the engines' pods do.
 pub fn reads_only_engines(query: &str) -> bool {
     let words = words(query);
@@ -99,6 +178,40 @@ mod tests {
             ("é{", None),
         ] {
             assert_eq!(level(query), expected, "{query}");
+        }
+    }
+
+    #[test]
+    fn a_word_in_a_name_or_a_mean_further_in_suggests_a_level() {
+        for (query, expected) in [
+            ("max(llm_d_epp_flow_control_pool_saturation{stage=\"decode\"})", true),
+            ("sum(inference_extension_flow_control_pool_saturation)", true),
+            ("sum(inference_pool_average_queue_size)", true),
+            ("max(DCGM_FI_DEV_GPU_UTIL)", true),
+            ("model:ttft:p95", true),
+            ("ceil(avg(queue))", true),
+            ("sum(DCGM_FI_DEV_GPU_UTIL)", false),
+            ("rate(request_latency_count[1m])", false),
+            ("max(inference_pool_ready_pods)", false),
+            ("max(generation_queue)", false),
+        ] {
+            assert_eq!(likely_level(query).is_some(), expected, "{query}");
+        }
+    }
+
+    #[test]
+    fn a_difference_or_a_slope_may_be_negative_unless_all_of_it_is_clamped() {
+        for (query, expected) in [
+            ("sum(queue)-5", true),
+            ("deriv(queue[5m])", true),
+            ("clamp_min(a, 0) - clamp_min(b, 0)", true),
+            ("clamp_min(a - b, -1)", true),
+            ("clamp_min(sum(a) - sum(b), 0)", false),
+            ("sum(queue{model=\"llama-3\"}) * 1e-3 # per-pod", false),
+            ("label_replace(queue, 'a', 'b-$1', \"c\", `[a-z]`)", false),
+            ("é\"", false),
+        ] {
+            assert_eq!(may_be_negative(query), expected, "{query}");
         }
     }
 

@@ -152,13 +152,16 @@ impl Source {
                 "has no effect on a source that is read per pod, which is blind at zero",
             );
         }
-        if let Some(what) = promql::level(&query.name)
-            .filter(|_| kind.is_fleet_total() && !each_address && spec.target_type.is_none())
-        {
-            findings.error(field("targetType"), format!(
+        let is_taken_for_total = kind.is_fleet_total() && !each_address && spec.target_type.is_none();
+        if let Some(what) = promql::likely_level(&query.name).filter(|_| is_taken_for_total) {
+            let message = format!(
                 "targetMetric looks like {what}, but is taken for the fleet's total, so the fleet would be value / target \
                  whatever its size; write targetType: Value, or AverageValue if it is a total"
-            ));
+            );
+            match promql::level(&query.name) {
+                Some(_) => findings.error(field("targetType"), message),
+                None => findings.warn(field("targetType"), message),
+            }
         }
         // The pods' mean times their number is their total, so for them the two types are one.
         let is_level = spec.target_type == Some(TargetType::Value) && kind.is_fleet_total();
