@@ -124,11 +124,13 @@ pub fn usage_source(resource: &str, quantity: String) -> Value {
 }
 
 /// AverageValue is the default, but must be written out for a query that does not look like a total.
-pub fn target_type(written: &Field, query: &str, is_value: bool) -> Option<&'static str> {
+pub fn target_type(written: &Field, query: &str, target: &str, is_value: bool) -> Option<&'static str> {
     if is_value {
         return Some("Value");
     }
-    let what = promql::level(query)?;
+    // A replica that can take less than one of something is most likely measured by a share.
+    let is_share = parse_quantity(target).is_some_and(|target| target < 1.0) && !promql::adds_up(query);
+    let what = promql::likely_level(query).or(is_share.then_some("a ratio, since its target is below 1"))?;
     written.say(Level::Warning, format!("the metric looks like {what}, but AverageValue takes it for the fleet's total, so the fleet is value / target whatever its size; that is kept, but you probably mean targetType: Value"));
     Some("AverageValue")
 }

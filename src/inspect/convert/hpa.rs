@@ -150,7 +150,8 @@ fn named(source_type: &str, metric: &Field) -> Option<Value> {
     let target = draft::quantity(if is_value { &value } else { &average })?;
     Some(json!({
         "metricSourceType": source_type, "targetMetric": name, "matchLabels": labels,
-        "targetValue": draft::literal(&name, target), "targetType": is_total.then(|| draft::target_type(&average, &name, is_value)),
+        "targetValue": draft::literal(&name, target.clone()),
+        "targetType": is_total.then(|| draft::target_type(&average, &name, &target, is_value)),
     }))
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::auth::Context;
 use super::draft::{self, Draft};
-use super::field::Field;
+use super::field::{Field, Level};
 use super::{cron, metadata, prometheus};
 use crate::api::{PAUSED, PINNED_REPLICAS};
 use crate::text::{clip, seconds};
@@ -45,12 +45,20 @@ pub fn draft<'a>(root: &Field<'a>, objects: &'a [Value]) -> Option<Draft> {
         namespace: root.peek()["metadata"]["namespace"].as_str(),
         reaches_zero: draft.min == 0,
     };
-    triggers(&spec.key("triggers"), polling, &context, &mut draft);
+    let scaling = cron::Scaling {
+        min: draft.min,
+        max: draft.max,
+        stabilization_seconds: stabilization(&draft),
+        cooldown_seconds: spec.key("cooldownPeriod").whole().unwrap_or(DEFAULT_COOLDOWN_SECONDS),
+    };
+    triggers(&spec.key("triggers"), polling, &context, &scaling, &mut draft);
     draft.keep_one_if_nothing_wakes(&idle.clone().or(written_min.clone()));
     if draft.min == 0 && !written_min.is_set() && !idle.is_set() {
         written_min.note("is not set, which to KEDA means 0; raise minReplicas to keep a replica warm");
     }
-    cooldown(&spec.key("cooldownPeriod"), &mut draft);
+    cooldown(&spec.key("cooldownPeriod"), scaling.cooldown_seconds, &mut draft);
+    step_to_zero(&hpa.key("behavior").key("scaleDown"), &draft);
+    step_to_a_schedule(&hpa.key("behavior").key("scaleUp"), &draft);
     pauses(&root.key("metadata").key("annotations"), &mut draft);
     draft.fallback = fallback(&spec.key("fallback"), polling.min(SYNC_SECONDS));
 
@@ -98,7 +106,14 @@ fn maximum(written: &Field) -> u32 {
     written.whole().unwrap_or(DEFAULT_MAX)
 }
 
-fn triggers<'a>(triggers: &Field<'a>, polling: u32, context: &Context<'a>, draft: &mut Draft) {
+fn triggers<'a>(
+    triggers: &Field<'a>,
+    polling: u32,
+    context: &Context<'a>,
+    scaling: &cron::Scaling,
+    draft: &mut Draft,
+) {
+    let mut afterwards = Vec::new();
     for (index, trigger) in triggers.items().iter().enumerate() {
         // Only a formula refers to it.
         trigger.key("name").skip();
@@ -109,7 +124,12 @@ fn triggers<'a>(triggers: &Field<'a>, polling: u32, context: &Context<'a>, draft
         match trigger.key("type").required().text().as_deref() {
             Some("prometheus") => draft.sources.extend(prometheus::source(trigger, interval, context)),
             Some(name @ ("cpu" | "memory")) => draft.sources.extend(resource(name, trigger, draft.min)),
-            Some("cron") => draft.schedules.extend(cron::schedules(trigger, index, draft.min, draft.max)),
+            Some("cron") => {
+                if let Some(schedules) = cron::schedules(trigger, index, scaling) {
+                    draft.schedules.extend(schedules.windows);
+                    afterwards.extend(schedules.afterwards);
+                }
+            }
             Some(other) => trigger.dropped(format!(
                 "KEDA's `{}` scaler has no counterpart; read the same figure with a pod, domain or prometheus source",
                 clip(other, 60)
@@ -119,6 +139,11 @@ fn triggers<'a>(triggers: &Field<'a>, polling: u32, context: &Context<'a>, draft
         if before == draft.sources.len() + draft.schedules.len() {
             trigger.skip();
         }
+    }
+    if afterwards.is_empty() || draft.schedules.len() + afterwards.len() <= cron::MOST_SCHEDULES {
+        draft.schedules.extend(afterwards);
+    } else {
+        triggers.note("KEDA keeps a cron trigger's replicas for a while after each window, but the schedules for that would be too many, so the replicas go when the window ends; make the windows end later");
     }
     // Where windows overlap KEDA takes the largest, and we take the first.
     draft.schedules.sort_by_key(|schedule| Reverse(schedule["minReplicas"].as_u64()));
@@ -153,18 +178,21 @@ fn resource(name: &str, trigger: &Field, min: u32) -> Option<Value> {
     })
 }
 
+fn stabilization(draft: &Draft) -> u32 {
+    let window = draft.behavior["scaleDown"]["stabilizationWindowSeconds"].as_u64();
+    window.and_then(|window| window.try_into().ok()).unwrap_or(STABILIZATION_SECONDS)
+}
+
 /// KEDA has one wait for the step to zero and Kubernetes another for the rest. The longer serves for
 /// both, so that no replica goes sooner than it did.
-fn cooldown(written: &Field, draft: &mut Draft) {
-    let to_zero = written.whole().unwrap_or(DEFAULT_COOLDOWN_SECONDS);
+fn cooldown(written: &Field, to_zero: u32, draft: &mut Draft) {
     if draft.min > 0 {
         return written.dropped("KEDA applies it only to the step to zero; to slow other steps, set behavior.scaleDown.stabilizationWindowSeconds");
     }
-    let window = &mut draft.behavior["scaleDown"]["stabilizationWindowSeconds"];
-    let others = window.as_u64().and_then(|window| window.try_into().ok()).unwrap_or(STABILIZATION_SECONDS);
+    let others = stabilization(draft);
     if to_zero > others {
         // The annotation takes up to a day, and `behavior`, which would override it, an hour.
-        *window = Value::Null;
+        draft.behavior["scaleDown"]["stabilizationWindowSeconds"] = Value::Null;
         draft.metadata["annotations"][COOLDOWN] = format!("{to_zero}s").into();
     }
     if to_zero != others {
@@ -176,10 +204,49 @@ fn cooldown(written: &Field, draft: &mut Draft) {
     }
 }
 
+/// KEDA takes an idle workload to zero itself, past the HPA and its `behavior`. Here every step follows `behavior`.
+fn step_to_zero(written: &Field, draft: &Draft) {
+    if draft.min > 0 {
+        return;
+    }
+    let rules = &draft.behavior["scaleDown"];
+    let removes_all = |policy: &Value| {
+        policy["value"].as_u64() >= Some(if policy["type"] == "Percent" { 100 } else { draft.max.into() })
+    };
+    let policies = rules["policies"].as_array().map_or(&[][..], Vec::as_slice);
+    let is_one_step = match rules["selectPolicy"].as_str() {
+        Some("Disabled") => {
+            return written.key("selectPolicy").say(Level::Warning, "KEDA goes to zero after cooldownPeriod whatever behavior says, but here Disabled stops that step too, so the workload never sleeps; remove it, and set a long scale-down cooldown instead");
+        }
+        Some("Min") => policies.iter().all(removes_all),
+        _ => policies.is_empty() || policies.iter().any(removes_all),
+    };
+    if !is_one_step {
+        written.key("policies").note("KEDA goes to zero in one step after cooldownPeriod whatever behavior says, but here these limit every step, so an idle workload reaches zero later, one period for each step; remove them if it must sleep as soon as it did");
+    }
+}
+
+/// To KEDA a cron trigger is one more metric, which `behavior` slows. A schedule's minimum applies at once.
+fn step_to_a_schedule(written: &Field, draft: &Draft) {
+    let rules = &draft.behavior["scaleUp"];
+    let is_slowed = rules["selectPolicy"] == "Disabled"
+        || rules["stabilizationWindowSeconds"].as_u64() > Some(0)
+        || rules["policies"].get(0).is_some();
+    if is_slowed && !draft.schedules.is_empty() {
+        written.note("does not slow the step to a schedule's minimum, as it did for KEDA's cron trigger; all those replicas start when the window opens");
+    }
+}
+
+/// KEDA takes any value but a false one for true.
+fn is_on(annotation: &Field) -> bool {
+    let text = annotation.text().unwrap_or_default();
+    annotation.is_set() && !["0", "f", "F", "false", "False", "FALSE"].contains(&text.as_str())
+}
+
 fn pauses(annotations: &Field, draft: &mut Draft) {
     let [paused, pinned, scale_in, scale_out] = metadata::KEDA_PAUSES.map(|key| annotations.key(key));
     let held = "the PodAutoscaler starts out held too; `inferscale resume` lets it go";
-    if paused.flag() == Some(true) {
+    if is_on(&paused) {
         draft.metadata["annotations"][PAUSED[0]] = "true".into();
         paused.note(held);
     }
@@ -187,11 +254,16 @@ fn pauses(annotations: &Field, draft: &mut Draft) {
         draft.metadata["annotations"][PINNED_REPLICAS[0]] = replicas.to_string().into();
         pinned.note(held);
     }
-    for (annotation, direction) in [(scale_in, "scaleDown"), (scale_out, "scaleUp")] {
-        if annotation.flag() == Some(true) {
+    let still_grows = draft.min == 0 || !draft.schedules.is_empty();
+    let exception = ". Unlike in KEDA, the workload still wakes from zero, and a schedule still raises it; `inferscale pause` stops those too";
+    for (annotation, direction, caveat) in
+        [(scale_in, "scaleDown", ""), (scale_out, "scaleUp", if still_grows { exception } else { "" })]
+    {
+        if is_on(&annotation) {
             draft.behavior[direction]["selectPolicy"] = "Disabled".into();
-            annotation
-                .note(format!("became behavior.{direction}.selectPolicy: Disabled; remove that to resume"));
+            annotation.note(format!(
+                "became behavior.{direction}.selectPolicy: Disabled; remove that to resume{caveat}"
+            ));
         }
     }
 }

@@ -8,8 +8,11 @@ use url::form_urlencoded;
 use super::auth::{self, Context};
 use super::draft;
 use super::field::Field;
-use crate::api::parse_quantity;
-use crate::text::parse_duration;
+use crate::api::{Polling, parse_quantity, promql};
+use crate::text::{duration, parse_duration};
+
+/// What KEDA's operator allows a trigger with no timeout, unless it has `KEDA_HTTP_DEFAULT_TIMEOUT`.
+const DEFAULT_TIMEOUT: &str = "3s";
 
 pub fn source<'a>(trigger: &Field<'a>, interval_seconds: u32, context: &Context<'a>) -> Option<Value> {
     let settings = trigger.key("metadata");
@@ -21,12 +24,12 @@ pub fn source<'a>(trigger: &Field<'a>, interval_seconds: u32, context: &Context<
     });
     let mut source = json!({
         "metricSourceType": "prometheus", "endpoint": endpoint, "path": path(&settings),
-        "targetMetric": query, "targetValue": draft::literal(&query, threshold),
-        "targetType": draft::target_type(&trigger.key("metricType"), &query, is_value == Some(true)),
+        "targetMetric": at_least_zero(&settings.key("query"), &query), "targetValue": draft::literal(&query, threshold.clone()),
+        "targetType": draft::target_type(&trigger.key("metricType"), &query, &threshold, is_value == Some(true)),
         "activationValue": activation(&settings.key("activationThreshold"), context.reaches_zero),
         "absent": absent(&settings.key("ignoreNullValues")),
         "interval": format!("{interval_seconds}s"),
-        "timeout": settings.key("timeout").parsed("milliseconds, or a duration such as 5s", timeout),
+        "timeout": timeout(&settings.key("timeout")),
         "headers": headers(&settings),
     });
     settings.key("metricName").dropped("only named the metric for KEDA's HPA; a source goes by its query");
@@ -46,6 +49,20 @@ pub fn source<'a>(trigger: &Field<'a>, interval_seconds: u32, context: &Context<
         settings.key("unsafeSsl").dropped("the server is checked against the CA; to skip that, put tls.insecureSkipVerify in place of caSecretRef");
     }
     Some(source)
+}
+
+/// KEDA reads a result below zero as 0. To a source it is missing, and so shrinks nothing.
+fn at_least_zero(written: &Field, query: &str) -> String {
+    if !promql::may_be_negative(query) {
+        return query.to_owned();
+    }
+    if !promql::gives_series(query) {
+        written.note("may be negative, which KEDA reads as 0, but which here is missing and holds the replicas; put clamp_min(..., 0) around it, with vector(...) inside if it is a scalar");
+        return query.to_owned();
+    }
+    written.note("may be negative, which KEDA reads as 0, so it became clamp_min(..., 0); without that, a negative result holds the replicas");
+    let end_of_comment = if query.contains('#') { "\n" } else { "" };
+    format!("clamp_min({query}{end_of_comment}, 0)")
 }
 
 /// KEDA's `namespace` is one more parameter of the query, for Thanos' tenancy proxy.
@@ -95,13 +112,19 @@ fn absent(written: &Field) -> Option<&'static str> {
     if is_zero {
         let why = if written.is_set() { "is true" } else { "is true by default" };
         written.note(format!(
-            "{why}, and became absent: zero, so an empty result shrinks the fleet; remove that to hold the replicas instead. NaN, which KEDA also takes for 0, holds them"
+            "{why}, and became absent: zero, so an empty result shrinks the fleet; remove that to hold the replicas instead. NaN and negative results, which KEDA also takes for 0, hold them"
         ));
     }
     is_zero.then_some("zero")
 }
 
-fn timeout(text: &str) -> Option<String> {
-    let span = text.parse().map(Duration::from_millis).or_else(|_| parse_duration(text)).ok()?;
-    Some(format!("{}ms", span.as_millis()))
+fn timeout(written: &Field) -> String {
+    let parse = |text: &str| text.parse().map(Duration::from_millis).or_else(|_| parse_duration(text)).ok();
+    let span = written.parsed("milliseconds, or a duration such as 5s", parse).filter(|span| !span.is_zero());
+    let Some(span) = span else { return DEFAULT_TIMEOUT.into() };
+    let allowed = span.clamp(*Polling::TIMEOUTS.start(), *Polling::TIMEOUTS.end());
+    if allowed != span {
+        written.note(format!("is outside the range that a source takes, and became {}", duration(allowed)));
+    }
+    format!("{}ms", allowed.as_millis())
 }

@@ -192,6 +192,10 @@ fn a_triggers_settings_are_carried_over_or_named() {
         ("useCachedMetrics: true", "interval", "30s", &[]),
         ("metadata: {activationThreshold: '2.5'}", "activationValue", "'2.5'", &[]),
         ("metadata: {timeout: '1500'}", "timeout", "1500ms", &[]),
+        ("{}", "timeout", "3s", &[]),
+        ("metadata: {timeout: '0'}", "timeout", "3s", &[]),
+        ("metadata: {timeout: 5m}", "timeout", "120000ms", &[(Note, "timeout")]),
+        ("metadata: {timeout: '30'}", "timeout", "100ms", &[(Note, "timeout")]),
         ("metadata: {unsafeSsl: 'true'}", "tls", "{insecureSkipVerify: true}", &[]),
         (
             "metadata: {unsafeSsl: 'true', serverAddress: 'http://p'}",
@@ -295,32 +299,167 @@ fn cron(start: &str, end: &str, replicas: u32) -> Value {
     json!({"type": "cron", "metadata": {"timezone": "Europe/Paris", "start": start, "end": end, "desiredReplicas": replicas.to_string()}})
 }
 
+/// Each schedule whose name has the `suffix` after the trigger's number, as its times and its days.
+fn windows(manifest: &Value, suffix: &str) -> Vec<String> {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let is_chosen =
+        |schedule: &&Value| text(&schedule["name"]).replace(|c: char| !c.is_alphabetic(), "")[4..] == *suffix;
+    let window = |schedule: &Value| {
+        let days =
+            schedule["daysOfWeek"].as_array().into_iter().flatten().map(|day| format!(" {}", text(day)));
+        let [start, end] = ["startTime", "endTime"].map(|key| text(&schedule[key]));
+        format!("{start}-{end}{}", days.collect::<String>())
+    };
+    manifest["spec"]["schedules"].as_array().into_iter().flatten().filter(is_chosen).map(window).collect()
+}
+
 #[test]
-fn a_cron_trigger_is_open_from_each_start_to_the_next_end() {
-    let cases: &[(&str, &str, &[&str])] = &[
-        ("0 8 * * *", "30 18 * * *", &["08:00-18:30"]),
-        ("0 22 * * MON-wed", "0 6 * * *", &["22:00-06:00 Mon Tue Wed"]),
-        ("0 18 * * 5", "0 6 * * 1", &["18:00-06:00 Sun", "18:00-18:00 Fri Sat"]),
-        ("0 9,14 * * 0", "0 12,17 * * 0", &["09:00-12:00 Sun", "14:00-17:00 Sun"]),
-        ("*/15 9 * * *", "0 10 * * *", &["09:00-10:00"]),
-        ("0 8 1 * *", "0 9 1 * *", &[]),
-        ("0 8 * * *", "0 8 * * *", &[]),
-        ("*/0 8 * * *", "0 25 * * *", &[]),
+fn a_cron_trigger_is_open_from_each_start_to_the_next_end_and_kedas_other_hours_are_named() {
+    let cases: &[(&str, &str, &[&str], &str)] = &[
+        ("0 8 * * *", "30 18 * * *", &["08:00-18:30"], ""),
+        ("0 18 * * 5", "0 6 * * 1", &["18:00-06:00 Sun", "18:00-18:00 Fri Sat"], ""),
+        ("0 9,14 * * 0", "0 12,17 * * 0", &["09:00-12:00 Sun", "14:00-17:00 Sun"], ""),
+        (
+            "0 8 * * 1-5",
+            "0 18 * * *",
+            &["08:00-18:00 Mon Tue Wed Thu Fri"],
+            "so it is also active from Fri 18:00 to Sun 18:00;",
+        ),
+        (
+            "0 22 * * MON-wed",
+            "0 6 * * *",
+            &["22:00-06:00 Mon Tue Wed"],
+            "also active from Thu 06:00 to Mon 06:00;",
+        ),
+        (
+            "*/15 9 * * *",
+            "0 10 * * *",
+            &["09:00-10:00"],
+            "not active from Sun 09:00 to Sun 09:45, Mon 09:00 to Mon 09:45, Tue 09:00 to Tue 09:45, and 4 more",
+        ),
+        ("0 8,12 * * 1", "0 12,18 * * 1", &["08:00-12:00 Mon"], "also active from Mon 12:00 to Mon 18:00;"),
+        ("0 8 1 * *", "0 9 1 * *", &[], "do not make weekly windows"),
+        ("0 8 * * *", "0 8 * * *", &[], "do not make weekly windows"),
+        ("*/0 8 * * *", "0 25 * * *", &[], "do not make weekly windows"),
     ];
-    for (start, end, expected) in cases {
+    for (start, end, expected, note) in cases {
         let (manifest, notes) = converted(&[scaled("{}", &[cron(start, end, 3), trigger("{}")])]);
-        let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let window = |schedule: &Value| {
-            let days =
-                schedule["daysOfWeek"].as_array().into_iter().flatten().map(|day| format!(" {}", text(day)));
-            let [start, end] = ["startTime", "endTime"].map(|key| text(&schedule[key]));
-            format!("{start}-{end}{}", days.collect::<String>())
-        };
-        let windows: Vec<_> =
-            manifest["spec"]["schedules"].as_array().into_iter().flatten().map(window).collect();
-        assert_eq!(windows, *expected, "{start} to {end}");
-        assert_eq!(notes.len(), usize::from(expected.is_empty()), "{notes:?}");
+        assert_eq!(windows(&manifest, ""), *expected, "{start} to {end}");
+        assert_eq!(notes.len(), usize::from(!note.is_empty()), "{notes:?}");
+        assert!(notes.iter().all(|given| given.message.contains(note)), "{notes:?}");
     }
+}
+
+fn with_behavior(spec: &str, behavior: &str, triggers: &[Value]) -> Value {
+    let advanced = format!("advanced: {{horizontalPodAutoscalerConfig: {{behavior: {{{behavior}}}}}}}");
+    scaled(&format!("{{{spec}, {advanced}}}"), triggers)
+}
+
+#[test]
+fn after_a_cron_window_all_its_replicas_stay_for_the_stabilization_window_and_one_for_the_cooldown() {
+    let at_zero = "minReplicaCount: 0, cooldownPeriod: 1800";
+    let cases: &[(_, _, _, &[_], &[_])] = &[
+        (at_zero, "null", "0 18 * * 5", &["18:00-18:05 Fri"], &["18:05-18:30 Fri"]),
+        (at_zero, "0", "50 23 * * 5", &[], &["23:50-00:20 Fri"]),
+        (at_zero, "3600", "0 18 * * 5", &["18:00-19:00 Fri"], &[]),
+        ("minReplicaCount: 0, cooldownPeriod: 61", "0", "0 18 * * 5", &[], &["18:00-18:02 Fri"]),
+        ("minReplicaCount: 0, cooldownPeriod: 86400", "0", "0 18 * * 6", &[], &["18:00-18:00 Sat"]),
+        ("minReplicaCount: 1, cooldownPeriod: 1800", "600", "0 18 * * 5", &["18:00-18:10 Fri"], &[]),
+        ("minReplicaCount: 3", "600", "0 18 * * 5", &[], &[]),
+    ];
+    for (spec, window, end, all, one) in cases {
+        let behavior = format!("scaleDown: {{stabilizationWindowSeconds: {window}}}");
+        let (manifest, _) =
+            converted(&[with_behavior(spec, &behavior, &[cron("0 8 * * 5", end, 3), trigger("{}")])]);
+        assert_eq!(
+            [windows(&manifest, "stabilization"), windows(&manifest, "cooldown")],
+            [*all, *one],
+            "{spec} {window}"
+        );
+        for schedule in manifest["spec"]["schedules"].as_array().unwrap() {
+            assert_eq!(schedule["minReplicas"], if schedule["name"] == "cron-0-cooldown" { 1 } else { 3 });
+        }
+    }
+    let twice_an_hour = scaled("{}", &[cron("0,30 * * * *", "10,40 * * * *", 3), trigger("{}")]);
+    assert_gives(&[twice_an_hour], "/spec/schedules/48", "null", &[(Note, "triggers")]);
+}
+
+#[test]
+fn a_behavior_that_delays_the_step_to_zero_is_named() {
+    let [slow, all] = [("Pods", 1), ("Percent", 100)]
+        .map(|(kind, value)| format!("{{type: {kind}, value: {value}, periodSeconds: 600}}"));
+    let cases: &[(u32, &str, &[_])] = &[
+        (0, "selectPolicy: Disabled", &[(Warning, "selectPolicy")]),
+        (0, &format!("policies: [{slow}]"), &[(Note, "policies")]),
+        (0, "policies: [{type: Percent, value: 50, periodSeconds: 60}]", &[(Note, "policies")]),
+        (0, &format!("selectPolicy: Min, policies: [{slow}, {all}]"), &[(Note, "policies")]),
+        (0, &format!("policies: [{slow}, {all}]"), &[]),
+        (0, "policies: [{type: Pods, value: 8, periodSeconds: 60}]", &[]),
+        (1, "selectPolicy: Disabled", &[]),
+    ];
+    for (min, rules, notes) in cases {
+        let object = with_behavior(
+            &format!("minReplicaCount: {min}"),
+            &format!("scaleDown: {{{rules}}}"),
+            &[trigger("{}")],
+        );
+        assert_gives(&[object], "/spec/behavior/scaleDown", &format!("{{{rules}}}"), notes);
+    }
+}
+
+#[test]
+fn what_held_keda_back_from_growing_and_does_not_here_is_named() {
+    let triggers = [cron("0 8 * * *", "0 9 * * *", 2), trigger("{}")];
+    let slowed = with_behavior("minReplicaCount: 1", "scaleUp: {stabilizationWindowSeconds: 60}", &triggers);
+    assert_gives(&[slowed], "/spec/schedules/0/minReplicas", "2", &[(Note, "scaleUp")]);
+    for (min, still_wakes) in [(0, true), (1, false)] {
+        let paused = yaml("metadata: {annotations: {autoscaling.keda.sh/paused-scale-out: 'true'}}");
+        let (_, notes) =
+            converted(&[merged(scaled(&format!("minReplicaCount: {min}"), &triggers[1..]), paused)]);
+        assert_eq!(notes[0].message.contains("still wakes"), still_wakes);
+    }
+}
+
+#[test]
+fn a_query_that_may_go_negative_reads_zero_there_or_is_named() {
+    let noted = &[(Note, "query")][..];
+    for (query, expected, notes) in [
+        ("sum(queue) - 5", "clamp_min(sum(queue) - 5, 0)", noted),
+        ("sum(delta(queue[1m])) # growth", "clamp_min(sum(delta(queue[1m])) # growth\n, 0)", noted),
+        ("scalar(sum(queue)) - 5", "scalar(sum(queue)) - 5", noted),
+        ("clamp_min(sum(queue) - 5, 0)", "clamp_min(sum(queue) - 5, 0)", &[]),
+    ] {
+        let object = scaled("{}", &[merged(trigger("{}"), json!({"metadata": {"query": query}}))]);
+        assert_gives(&[object], "/spec/metricsSources/0/targetMetric", &json!(expected).to_string(), notes);
+    }
+}
+
+#[test]
+fn a_ratio_with_no_metric_type_is_warned_of_whether_its_name_or_its_threshold_shows_it() {
+    for (query, threshold, is_ratio) in [
+        ("max(llm_d_epp_flow_control_pool_saturation)", "0.8", true),
+        ("sum(inference_extension_flow_control_pool_saturation)", "0.8", true),
+        ("100 * max(gateway_saturation)", "80", true),
+        ("max(gateway_pressure)", "0.8", true),
+        ("sum(vllm:kv_cache_usage_perc)", "0.8", false),
+        ("rate(gateway_requests_total[1m])", "0.5", false),
+        ("max(gateway_queue)", "5", false),
+    ] {
+        let object =
+            scaled("{}", &[trigger(&format!("metadata: {{query: '{query}', threshold: '{threshold}'}}"))]);
+        let (written, notes) =
+            if is_ratio { ("AverageValue", &[(Warning, "metricType")][..]) } else { ("null", &[][..]) };
+        assert_gives(&[object], "/spec/metricsSources/0/targetType", written, notes);
+    }
+}
+
+#[test]
+fn a_hand_written_source_on_a_saturation_stays_valid_with_a_warning() {
+    let (mut written, _) = converted(&[scaled("{}", &[trigger("{}")])]);
+    written["spec"]["metricsSources"][0]["targetMetric"] = "max(pool_saturation)".into();
+    let findings = manifest::parse(&written.to_string()).unwrap().autoscalers.remove(0).findings;
+    assert!(findings.errors.is_empty());
+    assert_eq!(findings.warnings[0].field, "spec.metricsSources[0].targetType");
 }
 
 #[test]
@@ -335,6 +474,7 @@ fn the_largest_of_overlapping_windows_comes_first() {
 fn a_held_scaled_object_stays_held() {
     for (annotation, pointer, part) in [
         ("paused: 'true'", "/metadata/annotations", "{autoscaling.aibrix.ai/paused: 'true'}"),
+        ("paused: 'no'", "/metadata/annotations", "{autoscaling.aibrix.ai/paused: 'true'}"),
         ("paused-replicas: '0'", "/metadata/annotations", "{autoscaling.aibrix.ai/pinned-replicas: '0'}"),
         ("paused-scale-in: 'true'", "/spec/behavior", "{scaleDown: {selectPolicy: Disabled}}"),
     ] {
