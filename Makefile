@@ -7,7 +7,7 @@ CURVES ?= $(wildcard ../shared/curves/*.csv.gz)
 RESULTS := $(if $(filter 1,$(RECORD)),--record docs/performance.md)
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
 
-.PHONY: help demo test test-unit test-faults test-vllm lint generate tools debug release bench quality quality-budget quality-prefill quality-zero soak fuzz test-llama test-install image e2e-kind e2e-docker
+.PHONY: help demo test test-unit test-faults test-vllm lint generate tools debug release bench quality quality-budget quality-prefill quality-zero soak fuzz test-llama test-install image e2e-kind e2e-vm
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,7 +29,7 @@ lint: ## Formatting, clippy, shellcheck, actionlint, ruff and mypy
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	"$$($(TOOL) shellcheck)" .ci/run scripts/*.sh testbed/kind/*.sh
+	"$$($(TOOL) shellcheck)" .ci/run scripts/*.sh testbed/vm/*.sh
 	"$$($(TOOL) actionlint)"
 	"$$($(TOOL) ruff)" check testbed/vllm
 	"$$($(TOOL) ruff)" format --check testbed/vllm
@@ -70,11 +70,11 @@ test-install: debug tools ## Install from a package archive and from git, and ru
 image: ## Build the container image (IMAGE=name:tag; scripts/image.sh has PLATFORMS, PUSH and LOCAL_IMAGES)
 	scripts/image.sh $(IMAGE)
 
-e2e-kind: tools ## Test the image and the chart on a kind cluster (LOCAL_IMAGES=1 needs no registry)
+e2e-kind: tools ## Test the image and the chart on a kind cluster (ONLY=PATTERN picks scenarios; KEEP=1 leaves the cluster up)
 	scripts/e2e.sh kind
 
-e2e-docker: tools ## The same in plain containers, where Docker refuses kind's privileged nodes
-	scripts/e2e.sh docker
+e2e-vm: tools ## The same on two emulated nodes, with no registry and no privileged container (needs root)
+	scripts/e2e.sh vm
 
 tools:
 	@for tool in etcd kube-apiserver kube-controller-manager kubectl helm; do $(TOOL) $$tool >/dev/null || exit; done

@@ -34,9 +34,6 @@ pub struct Options {
     /// Report pods at documentation addresses, which only the API server's proxy can reach. It
     /// refuses to proxy to loopback ones.
     pub behind_proxy: bool,
-    /// This machine's address on a network of containers. The API server then listens there, and there
-    /// is a real scheduler and no stand-in node.
-    pub for_containers: Option<Ipv4Addr>,
 }
 
 pub struct Cluster {
@@ -47,7 +44,6 @@ pub struct Cluster {
     pub pod_ca: String,
     _tasks: JoinSet<()>,
     _manager: Process,
-    _scheduler: Option<Process>,
     api_server: Mutex<(Command, Option<Process>)>,
     _etcd: Process,
     etcd_url: String,
@@ -61,7 +57,7 @@ impl Cluster {
         let _context = runtime().enter();
         let scratch = Scratch::new()?;
         let (etcd_url, api_port) = (format!("http://127.0.0.1:{}", free_port()?), free_port()?);
-        let api = SocketAddrV4::new(options.for_containers.unwrap_or(Ipv4Addr::LOCALHOST), api_port);
+        let api = SocketAddrV4::new(Ipv4Addr::LOCALHOST, api_port);
         let api_url = format!("https://{api}");
         let etcd = start_etcd(&scratch, &etcd_url)?;
 
@@ -88,21 +84,15 @@ impl Cluster {
         let mut manager_command = tool("kube-controller-manager")?;
         manager_command.arg("--kubeconfig").arg(write_kubeconfig(&scratch, &api_url, "manager", &manager)?);
         manager_command.args([
-            &format!(
-                "--controllers={CONTROLLERS}{}",
-                options.for_containers.map_or("", |_| ",namespace,serviceaccount")
-            ),
+            &format!("--controllers={CONTROLLERS}"),
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=2000",
             "--kube-api-burst=2000",
         ]);
         let manager = Process::start(&mut manager_command, &scratch.path("controller-manager.log"))?;
-        let scheduler = options.for_containers.map(|_| start_scheduler(&scratch)).transpose()?;
-        if scheduler.is_none() {
-            tasks.spawn(node.run(client.kube.clone()));
-            metrics_api::start(&client, world.clone(), authority.acceptor, &mut tasks)?;
-        }
+        tasks.spawn(node.run(client.kube.clone()));
+        metrics_api::start(&client, world.clone(), authority.acceptor, &mut tasks)?;
         let api_server = Mutex::new((command, Some(api_server)));
         Ok(Self {
             client,
@@ -110,7 +100,6 @@ impl Cluster {
             pod_ca: authority.pem,
             _tasks: tasks,
             _manager: manager,
-            _scheduler: scheduler,
             api_server,
             _etcd: etcd,
             etcd_url,
@@ -206,15 +195,6 @@ fn start_etcd(scratch: &Scratch, url: &str) -> Result<Process> {
     let mut etcd = Process::start(&mut command, &scratch.path("etcd.log"))?;
     etcd.wait_until("etcd", || crate::http_get(&format!("{url}/health")).is_ok())?;
     Ok(etcd)
-}
-
-fn start_scheduler(scratch: &Scratch) -> Result<Process> {
-    let mut command = tool("kube-scheduler")?;
-    command
-        .arg("--kubeconfig")
-        .arg(scratch.path("manager.kubeconfig"))
-        .args(["--leader-elect=false", "--secure-port=0"]);
-    Process::start(&mut command, &scratch.path("scheduler.log"))
 }
 
 fn api_server_command(scratch: &Scratch, etcd_url: &str, api: SocketAddrV4) -> Result<Command> {

@@ -8,7 +8,6 @@ pub mod audit;
 mod client;
 mod cluster;
 mod controller;
-pub mod docker;
 mod egress;
 pub mod manifests;
 mod metrics_api;
@@ -17,6 +16,7 @@ mod process;
 pub mod prometheus;
 mod relay;
 pub mod serve;
+pub mod traffic;
 pub mod vllm;
 mod wait;
 

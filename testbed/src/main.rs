@@ -1,4 +1,4 @@
-//! The demo, a cluster of containers, and the stand-in engine for real pods.
+//! The demo, and the programs that tests run in real pods.
 
 mod demo;
 
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 use testbed::node::{PodId, run_engine};
-use testbed::{Cluster, Options, docker};
+use testbed::traffic;
 
 #[derive(Parser)]
 struct Cli {
@@ -27,14 +27,6 @@ enum Command {
         #[arg(long)]
         keep: bool,
     },
-    /// Run a cluster whose pods are plain containers, until it is killed
-    Docker {
-        #[arg(long)]
-        name: String,
-        /// Where to link its kubeconfig, once it is up
-        #[arg(long)]
-        kubeconfig: PathBuf,
-    },
     /// Be one pod's stand-in engine
     Engine {
         #[arg(long, env = "POD_NAMESPACE")]
@@ -43,6 +35,13 @@ enum Command {
         app: String,
         #[arg(long, env = "POD_NAME")]
         name: String,
+        #[arg(long, default_value = "0.0.0.0:8000")]
+        listen: SocketAddr,
+    },
+    /// Be a stand-in engine that serves real requests, and shuts down as vLLM does
+    Serve(traffic::engine::Options),
+    /// Send requests when a test says so, and record what happens to them
+    Client {
         #[arg(long, default_value = "0.0.0.0:8000")]
         listen: SocketAddr,
     },
@@ -60,13 +59,8 @@ fn main() -> Result<()> {
     };
     match &cli.command {
         Command::Demo { keep } => demo::run(&binary()?, *keep),
-        Command::Docker { name, kubeconfig } => {
-            let network = docker::Network::create(name)?;
-            let cluster =
-                Cluster::start(&Options { for_containers: Some(network.gateway), ..Options::default() })?;
-            std::os::unix::fs::symlink(&cluster.client.kubeconfig, kubeconfig)?;
-            docker::run_nodes(&cluster, &network)
-        }
+        Command::Serve(options) => testbed::runtime().block_on(traffic::engine::run(options.clone())),
+        Command::Client { listen } => testbed::runtime().block_on(traffic::client::run(*listen)),
         Command::Engine { namespace, app, name, listen } => {
             let pod = PodId { namespace: namespace.clone(), app: app.clone(), name: name.clone() };
             testbed::runtime()

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-/// The image that `make e2e-kind` builds. The stand-in node ignores it.
+/// The image that `scripts/e2e.sh` builds. The stand-in node ignores it.
 const ENGINE_IMAGE: &str = "inferscale-engine:dev";
 
 /// A pod of the stand-in engine, under the load named `app`.

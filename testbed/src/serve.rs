@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures::{Stream, StreamExt};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::server::WebPkiClientVerifier;
@@ -24,6 +25,10 @@ pub fn reply(status: u16, body: impl Into<Bytes>) -> Reply {
     let mut reply = Response::new(Full::new(body.into()).boxed_unsync());
     *reply.status_mut() = http::StatusCode::from_u16(status).unwrap_or_default();
     reply
+}
+
+pub fn streamed(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Reply {
+    Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync())
 }
 
 pub fn with_header(mut reply: Reply, name: &'static str, value: &str) -> Reply {

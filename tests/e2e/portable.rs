@@ -1,4 +1,4 @@
-//! The main job. These scenarios use only the Kubernetes API, so `make e2e-kind` runs them too.
+//! The main job. These scenarios use only the Kubernetes API, so `make e2e-kind` and `make e2e-vm` run them too.
 
 use serde_json::json;
 use testbed::manifests::{autoscaler, autoscaler_path, deployment_path, merged, pod_source};

@@ -17,6 +17,8 @@ pub const QUEUE: &str = "vllm:num_requests_waiting";
 pub const COOLDOWN: &str = "autoscaling.aibrix.ai/scale-down-cooldown-window";
 /// Generous, as only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// Real pods are slower, above all on emulated nodes.
+const PATIENCE_WITH_REAL_PODS: Duration = Duration::from_secs(600);
 
 /// A cluster with the chart installed at its defaults, and a kubeconfig for the chart's service account.
 pub struct Stage {
@@ -50,7 +52,12 @@ impl Scene {
     /// already running, else the local one.
     pub fn anywhere(namespace: &str) -> Self {
         let Some(kubeconfig) = std::env::var_os("E2E_KUBECONFIG") else { return Self::local(namespace, &[]) };
-        let scene = Self::with(Client::new(Path::new(&kubeconfig)).unwrap(), namespace, None);
+        let client = Client::new(Path::new(&kubeconfig)).unwrap();
+        // A cluster that was kept may still hold the namespace of a run that was interrupted.
+        client
+            .kubectl(&["delete", "namespace", namespace, "--ignore-not-found", "--timeout=10m"], "")
+            .unwrap();
+        let scene = Self::with(client, namespace, None);
         scene.let_pods_view();
         scene
     }
@@ -209,7 +216,8 @@ impl Scene {
 
     #[track_caller]
     pub fn until(&self, what: &str, mut done: impl FnMut() -> bool) {
-        wait_for(what, PATIENCE, || Ok(done())).unwrap();
+        let patience = if self.stage.is_some() { PATIENCE } else { PATIENCE_WITH_REAL_PODS };
+        wait_for(what, patience, || Ok(done())).unwrap();
     }
 
     #[track_caller]
@@ -261,6 +269,18 @@ impl Drop for Scene {
                 .for_each(|controller| eprintln!("--- {}\n{}", controller.address, controller.process.log()));
         }
         if self.stage.is_none() {
+            if std::thread::panicking() {
+                let logs = [
+                    "logs",
+                    "--namespace=inferscale",
+                    "--selector=app.kubernetes.io/name=inferscale",
+                    "--tail=40",
+                ];
+                for arguments in [&["get", "pods", "-o", "wide"][..], &["describe", "podautoscalers"], &logs]
+                {
+                    eprintln!("{}", self.kubectl(arguments, "").unwrap_or_default());
+                }
+            }
             let _ = self.client.delete(&format!("/api/v1/namespaces/{}", self.namespace));
         }
     }

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
-use futures::{FutureExt, Stream, StreamExt, stream};
-use http::{Method, Request, Response};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Frame, Incoming};
+use futures::{FutureExt, StreamExt, stream};
+use http::{Method, Request};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use serde_json::{Value, json};
 
 use super::world::{Part, lock};
 use super::{Fault, PodId, World};
-use crate::serve::{Reply, reply, with_header};
+use crate::serve::{Reply, reply, streamed, with_header};
 
 const MODEL: &str = "stand-in/model";
 /// Even a reply that is meant never to end does.
@@ -106,10 +106,6 @@ impl Part {
     fn fill(&self, template: &str) -> String {
         template.replace("{share}", &self.share.to_string()).replace("{counter}", &self.counter.to_string())
     }
-}
-
-fn streamed(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Reply {
-    Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync())
 }
 
 fn gzip(bytes: &[u8]) -> Bytes {

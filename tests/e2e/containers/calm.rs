@@ -1,12 +1,11 @@
 //! The main job, with real scheduling and real names.
 
-use std::time::Duration;
-
 use serde_json::json;
-use testbed::manifests::{merged, pod_template};
-use testbed::{Load, repository, wait_for};
+use testbed::manifests::merged;
+use testbed::{Load, repository};
 
-use super::*;
+use super::cluster::{restrict, workers};
+use super::workloads::*;
 use crate::scene::*;
 
 #[test]
@@ -20,17 +19,18 @@ fn a_readme_manifest_scales_a_restricted_namespace_up_and_back() {
         page: format!("vllm:num_requests_running {{share}}\n{QUEUE} 0"),
         ..Load::default()
     };
-    scene.fleet_with("chat", 1, &running(110.0), confined("chat"));
+    scene.fleet_with("chat", 1, &running(110.0), confined());
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
     let manifest = readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     scene.kubectl(&["apply", "-f", "-"], manifest).unwrap();
     scene.until("growth", || scene.workload("chat")["status"]["readyReplicas"].as_u64() >= Some(3));
-    println!("{}", scene.first_reason("chat"));
+    println!("readme: {}", scene.first_reason("chat"));
     // Its half hour of cooldown is cut short, as a user who is trying it would.
     annotate(&scene, &format!("{COOLDOWN}=30s"));
     scene.load("chat", &running(1.0));
-    wait_for("the window to empty", Duration::from_secs(400), || Ok(scene.replicas("chat") == Some(1)))
-        .unwrap();
+    scene.reaches("chat", 1);
+    scene.until("the pods to go", || scene.pods("chat").len() == 1);
+    println!("readme: from 1 replica to {:?}", scene.history("chat"));
 }
 
 #[test]
@@ -39,15 +39,14 @@ fn pods_that_find_no_gpu_are_named_and_order_no_more() {
     let scene = Scene::anywhere("pending");
     let two = json!({"example.com/gpu": "2"});
     let status = json!({"status": {"capacity": two, "allocatable": two}});
-    scene.client.patch(&format!("/api/v1/nodes/{}/status", node("worker")), &status).unwrap();
+    scene.client.patch(&format!("/api/v1/nodes/{}/status", workers(&scene.client)[0]), &status).unwrap();
     let needy = json!({"resources": {"limits": {"example.com/gpu": "1"}}});
-    let container = merged(pod_template("chat")["spec"]["containers"][0].take(), needy);
-    scene.fleet_with("chat", 2, &Load::vllm(45.0), json!({"spec": {"containers": [container]}}));
+    scene.fleet_with("chat", 2, &Load::vllm(45.0), with_container(needy));
     scene.create(&on_queue("chat", json!({})));
     scene.reaches("chat", 5);
     scene.stay(&["chat"], 5);
     let message = scene.reports("chat", "CapacityAvailable", "Unschedulable");
-    println!("{message}");
+    println!("pending: {message}");
     assert_has(&message, "Insufficient example.com/gpu");
     let pending = scene.pods("chat").into_iter().filter(|pod| pod["status"]["phase"] == "Pending");
     assert_eq!(

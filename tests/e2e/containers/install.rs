@@ -1,41 +1,53 @@
 //! The README's commands, and what they leave running.
 
-use std::process::Command;
+use testbed::repository;
 
+<<<<<<< HEAD
 use testbed::docker::docker;
 use testbed::run;
 
 use super::*;
+=======
+use super::cluster::*;
+>>>>>>> 26cc3bf (wip)
 use crate::scene::*;
 
 #[test]
 #[ignore = "needs a cluster with real pods"]
 fn the_readmes_command_installs_two_ready_pods_that_can_scale_and_little_else() {
     let client = client();
+    remove_release();
+    client.create_namespace("inferscale").unwrap();
     restrict(&client, "inferscale");
+<<<<<<< HEAD
     crate::helm::Shell::new(&client, "helm").install(&crate::helm::commands("README.md", "## Install"));
     client
         .kubectl(&["-n", "inferscale", "rollout", "status", "deployment/inferscale", "--timeout=120s"], "")
         .unwrap();
+=======
+    shell(&repository(""), &documented(&repository("README.md"), &["helm install"]));
+    await_controller(&client);
+    let deployment = client.get(&testbed::manifests::deployment_path("inferscale", "inferscale")).unwrap();
+    assert_eq!(deployment["status"]["readyReplicas"], 2);
+>>>>>>> 26cc3bf (wip)
     crate::chart::can_scale_and_little_else(&client);
 }
 
 #[test]
 #[ignore = "needs the image"]
 fn the_image_has_ca_roots_and_time_zones_and_runs_as_any_user_with_nothing_writable() {
-    let image = format!("inferscale:{}", env!("CARGO_PKG_VERSION"));
-    assert_eq!(docker(&["inspect", "--format", "{{.Config.User}}", &image]).unwrap(), "65532:65532");
+    let image = format!("{REPOSITORY}:{}", env!("CARGO_PKG_VERSION"));
+    assert_eq!(docker(&["inspect", "--format", "{{.Config.User}}", &image], "").unwrap(), "65532:65532");
     let mut manifest = on_queue("chat", crate::outages::night(true));
     manifest["spec"]["schedules"][0]["timezone"] = "Asia/Kathmandu".into();
     // OpenShift picks a user like this one.
     let confined =
         ["run", "--rm", "-i", "--network=none", "--read-only", "--cap-drop=ALL", "--user=1000680000:0"];
-    let mut check = Command::new("docker");
-    check.args(confined).args([&image, "check", "--offline", "-f", "-"]);
-    assert_has(&run(&mut check, &manifest.to_string()).unwrap(), "0 errors");
+    let check = [&confined[..], &[&image, "check", "--offline", "-f", "-"]].concat();
+    assert_has(&docker(&check, &manifest.to_string()).unwrap(), "0 errors");
 
-    let container = docker(&["create", &image]).unwrap();
-    let roots = docker(&["cp", &format!("{container}:/etc/ssl/certs/ca-certificates.crt"), "-"]);
-    docker(&["rm", &container]).unwrap();
+    let container = docker(&["create", &image], "").unwrap();
+    let roots = docker(&["cp", &format!("{container}:/etc/ssl/certs/ca-certificates.crt"), "-"], "");
+    docker(&["rm", &container], "").unwrap();
     assert!(roots.unwrap().matches("BEGIN CERTIFICATE").count() > 100);
 }

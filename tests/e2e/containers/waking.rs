@@ -6,21 +6,15 @@ use http::Method;
 use serde_json::json;
 use testbed::{Load, repository};
 
-use super::{annotate, confined, restrict, service};
+use super::cluster::{Activator, restrict};
+use super::workloads::{annotate, apply_zero_sample, confined, service};
 use crate::scene::*;
 use crate::stored::serving;
 
-const ACTIVATOR: &str = "deployment/chat-activator";
 const PAUSED: &str = "autoscaling.aibrix.ai/paused";
-
-fn upgrade(scene: &Scene, values: &str) {
-    let upgrade = ["upgrade", "inferscale", "charts/inferscale", "-n", "inferscale", "--reuse-values"];
-    scene.client.helm(&[&upgrade[..], &["--set-json", values]].concat()).unwrap();
-}
 
 /// Sends ten requests to each activator, runs `meanwhile`, and checks every answer.
 fn ask_each_activator(scene: &Scene, meanwhile: impl FnOnce()) {
-    scene.kubectl(&["rollout", "status", ACTIVATOR, "--timeout=120s"], "").unwrap();
     let selector = "--selector=app.kubernetes.io/instance=chat-activator";
     let pods =
         scene.kubectl(&["get", "pods", selector, "-o", "jsonpath={.items[*].metadata.name}"], "").unwrap();
@@ -45,19 +39,16 @@ fn two_activators_wake_a_workload_and_lose_nothing_in_a_rolling_update() {
     let scene = Scene::anywhere("waking");
     restrict(&scene.client, "waking");
     scene.create(&service("chat"));
-    scene.fleet_with("chat", 0, &Load { startup_seconds: 3.0, ..serving(0.0) }, confined("chat"));
-    let activator = json!({"name": "chat", "namespace": "waking", "upstream": "http://chat.waking.svc:8000"});
-    upgrade(&scene, &format!("activators=[{activator}]"));
-    let sample = std::fs::read_to_string(repository("config/samples/activator.yaml")).unwrap();
-    scene.kubectl(&["apply", "-f", "-"], &sample.replace(".default.svc", ".waking.svc")).unwrap();
-    annotate(&scene, &format!("{COOLDOWN}=15s"));
+    scene.fleet_with("chat", 0, &Load { startup_seconds: 3.0, ..serving(0.0) }, confined());
+    let activator = Activator::install(&scene);
+    apply_zero_sample(&scene, &repository(""), "15s");
     scene.reports("chat", "Ready", "Active");
     scene.stay(&["chat"], 0);
 
     ask_each_activator(&scene, || {
         let sent = Instant::now();
         scene.reaches("chat", 1);
-        println!("ordered {:.1?} after the first request", sent.elapsed());
+        println!("waking: ordered {:.1?} after the first request", sent.elapsed());
     });
     scene.until("the pod to go", || scene.pods("chat").is_empty());
 
@@ -66,11 +57,10 @@ fn two_activators_wake_a_workload_and_lose_nothing_in_a_rolling_update() {
     scene.reports("chat", "Ready", "Paused");
     ask_each_activator(&scene, || {
         scene.stay(&["chat"], 0);
-        scene.kubectl(&["rollout", "restart", ACTIVATOR], "").unwrap();
-        scene.kubectl(&["rollout", "status", ACTIVATOR, "--timeout=120s"], "").unwrap();
+        scene.kubectl(&["rollout", "restart", "deployment/chat-activator"], "").unwrap();
+        activator.await_rollout();
         scene.stay(&["chat"], 0);
         annotate(&scene, &format!("{PAUSED}-"));
     });
     scene.reaches("chat", 0);
-    upgrade(&scene, "activators=[]");
 }

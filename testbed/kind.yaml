@@ -1,10 +1,10 @@
-# Paths are from the top of the checkout. local.yaml goes on where this ends.
+# Paths are from the top of the checkout. The scenarios use the two workers.
 apiVersion: kind.x-k8s.io/v1alpha4
 kind: Cluster
 nodes:
   - role: control-plane
     extraMounts:
-      - {hostPath: testbed/kind/audit.yaml, containerPath: /var/audit/policy.yaml, readOnly: true}
+      - {hostPath: testbed/audit.yaml, containerPath: /var/audit/policy.yaml, readOnly: true}
   - role: worker
   - role: worker
 kubeadmConfigPatches:
