@@ -20,7 +20,7 @@ test: tools ## Unit, property and end-to-end tests
 	cargo test --locked --package inferscale --package bench -- $(if $(wildcard ../shared/README.md),--include-ignored) --skip llama:: --skip vllm:: --skip containers::
 
 test-unit: ## The tests that need no cluster and no downloaded tool, in under a minute
-	cargo test --locked --package inferscale --package bench --lib --bins --test plan --test simulate --test simulate_fleet --test activator -- $(if $(wildcard ../shared/README.md),--include-ignored)
+	cargo test --locked --package inferscale --package bench --lib --bins --test plan --test escapes --test simulate --test simulate_fleet --test activator -- $(if $(wildcard ../shared/README.md),--include-ignored)
 
 test-faults: ## Inject faults into the plan, for every strategy and for budgets (SEEDS=100000, or SEED=N for one)
 	SEEDS=$(or $(SEEDS),100000) cargo test --locked --release --test plan injection:: -- --nocapture

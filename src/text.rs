@@ -51,6 +51,28 @@ pub fn clip(text: &str, limit: usize) -> String {
     line
 }
 
+/// Spells each control character as `\u001b` is, which means the same inside a quoted string of JSON or YAML.
+pub fn escape_line(text: &str) -> String {
+    escape_except(text, &[])
+}
+
+/// As [`escape_line`], but line feeds and tabs stay.
+pub fn escape_lines(text: &str) -> String {
+    escape_except(text, &['\n', '\t'])
+}
+
+fn escape_except(text: &str, kept: &[char]) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && !kept.contains(&c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
 /// The candidate that `word` is a slip of the hand away from, or that differs only by a prefix such
 /// as `vllm:` or an ending such as `_total`. Nothing if none is.
 pub fn close<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

@@ -76,3 +76,36 @@ fn a_mistake_is_refused_with_its_fix() {
         assert!(!output.status.success() && error.contains(expected), "{arguments}: {error}");
     }
 }
+
+#[test]
+fn a_dated_schedule_opens_where_the_files_own_dates_reach_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = folder.path().join("chat.yaml");
+    let schedule = "  schedules: [{name: sale, startDate: 2027-11-26, endDate: 2027-11-26, startTime: '09:10', endTime: '09:20', minReplicas: 7}]";
+    let spec = "  scaleTargetRef: {kind: Deployment, name: chat}\n  maxReplicas: 8\n  scalingStrategy: KPA\n  \
+        metricsSources: [{metricSourceType: pod, port: '8000', targetMetric: num_requests_running, targetValue: '50'}]";
+    let head =
+        "apiVersion: autoscaling.aibrix.ai/v1alpha1\nkind: PodAutoscaler\nmetadata: {name: chat}\nspec:";
+    std::fs::write(&manifest, format!("{head}\n{spec}\n{schedule}\n")).unwrap();
+    let simulate = |flags: &str, load: &str| {
+        inferscale(&format!("simulate -o json {flags} -f"), &[manifest.to_str().unwrap()], load)
+    };
+    // It opens with ten minutes of silence, and its requests end at 09:20.
+    let curve = "Time,rate\n2027-11-26 09:00:00,0\n2027-11-26 09:10:00,0.5\n2027-11-26 09:15:00,0.5\n";
+    let trace = "time,prompt,output\n2027-11-26T10:15:00+01:00,9,9\n2027-11-26T10:05:00+01:00,9,9\n";
+    for (flags, load, peak) in [
+        ("--rates -", curve, 7),
+        ("--trace -", trace, 7),
+        ("--rates - --timezone Asia/Tokyo", curve, 1),
+        ("--rates - --start 2027-11-27T09:00:00Z", curve, 1),
+        ("--rates - --start 2027-11-26T09:00:00Z", "Time,rate\n0,0\n600,0.5\n900,0.5\n", 7),
+    ] {
+        let report = json(simulate(flags, load));
+        assert_eq!(report["rows"][0]["peakReplicas"], peak, "{flags}");
+        assert!(report["notes"].to_string().contains("clock starts at 2027-11-2"), "{flags}");
+    }
+    let unsure = simulate("--rates -", "Time,rate\n05/01/2027 09:00,1\n05/01/2027 09:01,1\n");
+    assert!(
+        String::from_utf8_lossy(&unsure.stderr).contains("could be in either order; give it as in --start")
+    );
+}

@@ -37,6 +37,8 @@ pub struct Manifests {
     pub budgets: Vec<BudgetManifest>,
     /// Of those skipped, the HorizontalPodAutoscalers and ScaledObjects.
     pub rivals: Vec<Value>,
+    /// Of those skipped, the ones with a pod template, which an autoscaler may have as its target.
+    pub workloads: Vec<Value>,
 }
 
 /// Reads YAML or JSON, with any number of documents or a `List`; `-` is standard input.
@@ -61,6 +63,11 @@ pub fn parse(text: &str) -> Result<Manifests> {
                 found.skipped += 1;
                 if matches!(document["kind"].as_str(), Some("HorizontalPodAutoscaler" | "ScaledObject")) {
                     found.rivals.push(document);
+                } else if ["template", "leaderWorkerTemplate"]
+                    .iter()
+                    .any(|key| document["spec"][key].is_object())
+                {
+                    found.workloads.push(document);
                 }
             }
         }
@@ -96,8 +103,9 @@ impl Manifest {
 
 impl BudgetManifest {
     fn check(document: &Value) -> Self {
+        static SCHEMA: LazyLock<Value> = LazyLock::new(schema::<GpuBudget>);
         let (terms, meaning) = Terms::parse(&document["spec"]);
-        let (name, findings) = with_faults_of_shape(document, &schema::<GpuBudget>(), meaning);
+        let (name, findings) = with_faults_of_shape(document, &SCHEMA, meaning);
         Self { name, terms: terms.filter(|_| findings.errors.is_empty()), findings }
     }
 }

@@ -39,6 +39,8 @@ pub use source_spec::SecretKey;
 pub use spec::PodAutoscaler;
 pub use target::{TargetRef, miscased_kind, object_name};
 
+use crate::text::{escape_line, escape_lines};
+
 /// Something wrong with one field.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Problem {
@@ -46,9 +48,10 @@ pub struct Problem {
     pub message: String,
 }
 
+/// Both parts may repeat the user's text, and they also go into the status, which other programs print.
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.field, self.message)
+        write!(f, "{}: {}", escape_line(&self.field), escape_lines(&self.message))
     }
 }
 

@@ -27,6 +27,15 @@ impl TargetRef {
         matches!(self.kind.as_str(), "Deployment" | "ReplicaSet")
     }
 
+    /// Whether it is in one of Kubernetes' own API groups, and is none of the four kinds there that can be scaled.
+    pub fn is_built_in_without_scale(&self) -> bool {
+        match (&*self.group, &*self.kind) {
+            ("apps", "Deployment" | "StatefulSet" | "ReplicaSet") | ("", "ReplicationController") => false,
+            // The name of a CRD's group must have a dot.
+            (group, _) => !group.contains('.'),
+        }
+    }
+
     /// As it is meant for a StormService whose `spec.mode`, if it has one, overrides the annotation.
     pub fn under(&self, replica_mode: Option<bool>) -> Self {
         let scales_role = replica_mode.map_or(self.scales_role, |whole| self.role.is_some() && !whole);

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::live::{Reach, table};
 use super::options::kubernetes_name;
-use super::output::{Format, Tone, paint, print, print_json};
+use super::output::{Format, Styled, Tone, print_json};
 use crate::cluster::read;
 use crate::inspect::check::{Checked, Outcome, check};
 use crate::sources::Context;
@@ -47,7 +47,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let outcome = check(&args.files, cluster, args.namespace.as_deref()).await?;
     match args.output {
         Format::Json => print_json(&outcome)?,
-        Format::Text => print(&outcome.text())?,
+        Format::Text => outcome.text().print()?,
     };
     Ok(ExitCode::from(u8::from(outcome.results.iter().any(|result| !result.findings.errors.is_empty()))))
 }
@@ -60,30 +60,29 @@ async fn cluster(args: &Args) -> Result<Arc<Context>> {
 }
 
 impl Outcome {
-    fn text(&self) -> String {
-        let mut text = String::new();
+    fn text(&self) -> Styled {
+        let mut text = Styled::default();
         let (mut errors, mut warnings) = (0u64, 0u64);
         for Checked { file, name, findings, live } in &self.results {
             let at = name.as_ref().map_or(file.clone(), |name| format!("{file}: {name}"));
             errors += findings.errors.len() as u64;
             warnings += findings.warnings.len() as u64;
-            text.extend(
-                findings
-                    .errors
-                    .iter()
-                    .map(|problem| format!("{at}: {}: {problem}\n", paint(Tone::Bad, "error"))),
-            );
-            text.extend(
-                findings
-                    .warnings
-                    .iter()
-                    .map(|problem| format!("{at}: {}: {problem}\n", paint(Tone::Caution, "warning"))),
-            );
+            for (tone, label, problems) in
+                [(Tone::Bad, "error", &findings.errors), (Tone::Caution, "warning", &findings.warnings)]
+            {
+                for problem in problems {
+                    text += &format!("{at}: ");
+                    text.paint(tone, label);
+                    text += &format!(": {problem}\n");
+                }
+            }
             if findings.errors.is_empty() && name.is_some() {
-                text += &format!("{at}: {}\n", paint(Tone::Good, "valid"));
+                text += &format!("{at}: ");
+                text.paint(Tone::Good, "valid");
+                text += "\n";
             }
             if let Some(look) = live {
-                text.extend(look.sources.iter().map(|source| table(source, "  ")));
+                look.sources.iter().for_each(|source| text += &table(source, "  "));
                 text += &match (look.decision.current, look.decision.desired) {
                     _ if look.set_to_zero => {
                         "  It would leave the workload at 0, where someone set it.\n".into()
@@ -106,10 +105,9 @@ impl Outcome {
         if self.skipped > 0 {
             text += &format!("; {} of another kind skipped", count(self.skipped as u64, "document"));
         }
-        text + &self
-            .no_cluster
-            .as_ref()
-            .map(|why| format!("\nNo metric was tried on live pods ({why})."))
-            .unwrap_or_default()
+        if let Some(why) = &self.no_cluster {
+            text += &format!("\nNo metric was tried on live pods ({why}).");
+        }
+        text
     }
 }

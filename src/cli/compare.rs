@@ -1,12 +1,11 @@
 //! `inferscale compare`
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::output::{Format, Tone, columns, paint, print, print_json};
+use super::output::{Format, Styled, Tone, columns, print_json, say};
 use crate::profile::{Change, Comparison, Conclusion, Profile};
 
 /// As with `diff`, so that a script can tell a missing file from a regression.
@@ -51,14 +50,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (base, new) = match Profile::load(&args.base).and_then(|base| Ok((base, Profile::load(&args.new)?))) {
         Ok(both) => both,
         Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {error:#}");
+            say(&format!("error: {error:#}"));
             return Ok(UNREADABLE.into());
         }
     };
     let comparison = Comparison::of(&base, &new, args.threshold);
     let printed = match args.output {
         Format::Json => print_json(&comparison),
-        Format::Text => print(&text(&comparison)),
+        Format::Text => text(&comparison).print(),
     };
     let verdict = comparison.verdict;
     // A closed pipe must not turn a regression into a success.
@@ -69,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-fn text(comparison: &Comparison) -> String {
+fn text(comparison: &Comparison) -> Styled {
     let (tone, verdict) = match comparison.verdict {
         Conclusion::None => (Tone::Good, "no regression"),
         Conclusion::Engine => (Tone::Bad, "regression in the engine"),
@@ -81,7 +80,11 @@ fn text(comparison: &Comparison) -> String {
     let heading = ["FIGURE", "BASE", "NEW", "CHANGE", "NOISE"].map(String::from).into();
     let table = columns("", std::iter::once(heading).chain(comparison.changes.iter().map(row)));
     let reasons: String = comparison.reasons.iter().map(|reason| format!("  {reason}\n")).collect();
-    format!("{table}\nVerdict: {}\n{reasons}", paint(tone, verdict))
+    let mut text = Styled::default();
+    text += &format!("{table}\nVerdict: ");
+    text.paint(tone, verdict);
+    text += &format!("\n{reasons}");
+    text
 }
 
 fn row(change: &Change) -> Vec<String> {

@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         input.extend(objects(&files::read_text(path)?).with_context(unreadable)?);
     }
     let (conversions, passed_over) = convert(&input);
-    let mut stderr = std::io::stderr();
+    let mut stderr = super::output::Stderr;
     for origin in passed_over {
         writeln!(stderr, "passed over {origin}")?;
     }

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::live::{Reach, table};
 use super::options::{autoscaler_name, kubernetes_name};
-use super::output::{Format, Tone, columns, paint, print, print_json};
+use super::output::{Format, Styled, Tone, columns, print, print_json};
 use crate::api::status::{Decision, Step, history::Change};
 use crate::inspect::explain::{Explanation, explain_all};
 use crate::inspect::list::place;
@@ -51,7 +51,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         (Format::Json, [one]) if args.name.is_some() && !args.all_namespaces => print_json(one),
         (Format::Json, _) => print_json(&serde_json::json!({"items": all})),
         (Format::Text, []) => print(&format!("There is no PodAutoscaler in {}.", place(scope))),
-        (Format::Text, _) => print(&all.iter().map(Explanation::text).collect::<Vec<_>>().join("\n")),
+        (Format::Text, _) => {
+            let mut text = Styled::default();
+            for explanation in &all {
+                text = explanation.add_to(text);
+                text += "\n";
+            }
+            text.print()
+        }
     }
 }
 
@@ -74,8 +81,8 @@ fn changes(changes: &[Change]) -> String {
 }
 
 impl Explanation {
-    fn text(&self) -> String {
-        let mut text = paint(Tone::Strong, &format!("{}/{}", self.namespace, self.name));
+    fn add_to(&self, mut text: Styled) -> Styled {
+        text.paint(Tone::Strong, &format!("{}/{}", self.namespace, self.name));
         if let Some((target, strategy)) = self.target.as_ref().zip(self.strategy.as_ref()) {
             text += &format!(": {strategy} on {target}");
         }
@@ -85,25 +92,29 @@ impl Explanation {
         if let Some(gpus) = self.gpus.filter(|gpus| gpus.per_replica > 0) {
             text += &format!(", {} held, {} ordered", count(gpus.held, "GPU"), gpus.ordered);
         }
-        text.extend(self.schedule.iter().map(|name| format!(", under schedule {name}")));
-        text.push('\n');
-        text.extend(
-            self.budget.iter().map(|budget| format!("GPUBudget {}: {}\n", budget.name, budget.share)),
-        );
-        text.extend(
-            self.problems.iter().map(|problem| format!("{}: {problem}\n", paint(Tone::Bad, "problem"))),
-        );
+        if let Some(name) = &self.schedule {
+            text += &format!(", under schedule {name}");
+        }
+        text += "\n";
+        if let Some(budget) = &self.budget {
+            text += &format!("GPUBudget {}: {}\n", budget.name, budget.share);
+        }
+        for problem in &self.problems {
+            text.paint(Tone::Bad, "problem");
+            text += &format!(": {problem}\n");
+        }
         let notable = |one: &&Condition| {
             one.status == "False" && !matches!(one.type_.as_str(), "Ready" | "ScalingLimited" | "ValidSpec")
                 || matches!(one.reason.as_str(), "ValidWithWarnings" | "BudgetExhausted")
                     && one.type_ != "Ready"
         };
         for Condition { type_, status, reason, message, .. } in self.conditions.iter().filter(notable) {
-            text += &format!("{}: {reason}: {message}\n", paint(Tone::Caution, &format!("{type_}={status}")));
+            text.paint(Tone::Caution, &format!("{type_}={status}"));
+            text += &format!(": {reason}: {message}\n");
         }
         if !self.sources.is_empty() {
             text += "\nRead now\n";
-            text.extend(self.sources.iter().map(|source| table(source, "  ")));
+            self.sources.iter().for_each(|source| text += &table(source, "  "));
         }
         if let Some(decision) = &self.decision {
             text += &match self.decided_by {
@@ -115,9 +126,10 @@ impl Explanation {
                 text += &format!("\nThe prefill pool\n{}", columns("  ", self.steps(decision)));
             }
             text += "\nTo move\n";
-            text.extend(self.to_move.iter().map(|line| format!("  {line}\n")));
+            self.to_move.iter().for_each(|line| text += &format!("  {line}\n"));
         }
-        text + &self.changes.as_deref().map(changes).unwrap_or_default()
+        text += &self.changes.as_deref().map(changes).unwrap_or_default();
+        text
     }
 
     fn steps(&self, decision: &Decision) -> Vec<Vec<String>> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 
+use super::output::say;
 use super::scenario::Scenario;
 use crate::api::manifest;
 use crate::simulator::fleet::{FleetReport, FleetSpec, ModelTraffic};
@@ -78,17 +79,19 @@ impl ModelFlags {
             // A seed each, or models with like curves would burst together.
             setup.seed = setup.seed.wrapping_add(place as u64);
             let options = InputOptions { seed: setup.seed, ..scenario.load.options() };
-            let input = match form {
+            let mut input = match form {
                 Form::Rates => options.curve_file(path)?,
                 Form::Trace => options.trace(path)?,
             };
+            let mut member = member.clone();
+            input.set_clocks(std::slice::from_mut(&mut member.candidate), 0.0)?;
             let load = match form {
                 Form::Rates => ModelTraffic::of_curve(input.traffic, 0.0),
                 Form::Trace => ModelTraffic { traffic: input.traffic, begins: 0.0 },
             };
             setup.check_length(load.ends())?;
-            notes.extend(input.notes.into_iter().map(|note| (&member.candidate.name, note)));
-            models.push(spec.model(member, setup, load, scenario.initial_replicas())?);
+            notes.extend(input.notes.into_iter().map(|note| (&spec.members[place].candidate.name, note)));
+            models.push(spec.model(&member, setup, load, scenario.initial_replicas())?);
         }
         let mut report = FleetReport::new(&spec, &models)?;
         report.add_notes(&notes);
@@ -104,6 +107,6 @@ fn spec(files: &[PathBuf], scenario: &Scenario) -> Result<FleetSpec> {
         autoscalers.extend(found.autoscalers);
     }
     let spec = FleetSpec::new(budgets, autoscalers, &scenario.reader()?)?;
-    spec.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    spec.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
     Ok(spec)
 }

@@ -1,6 +1,5 @@
 //! `inferscale pause`, `resume` and `pin`
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use anyhow::Result;
 use jiff::{Timestamp, Unit};
 
 use super::options::{autoscaler_name, duration_within, kubernetes_name};
-use super::output::print;
+use super::output::{print, say};
 use crate::api::pinned_replicas;
 use crate::cluster::Connection;
 use crate::core::{Hold, Pin};
@@ -50,7 +49,7 @@ pub async fn run(Args { name, namespace, connection }: Args, hold: Option<Hold>)
     let api = connection.connect().await?;
     let namespace = namespace.as_deref().unwrap_or(api.client.default_namespace());
     if let Some(caution) = hold::set(&api, namespace, &name, hold).await? {
-        writeln!(std::io::stderr(), "warning: {caution}")?;
+        say(&format!("warning: {caution}"));
     }
     let done = match hold {
         None => "resumed".to_owned(),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use url::Url;
 
 use super::options::{seconds, within};
@@ -56,6 +57,9 @@ pub struct LoadFlags {
     /// The unit of a file's times, where they are plain numbers
     #[arg(long, env = "INFERSCALE_TIME_UNIT", requires = "file", ignore_case = true, value_name = "UNIT")]
     time_unit: Option<TimeUnit>,
+    /// The time zone of a file's dates, where they have no offset, such as Europe/Paris [default: UTC]
+    #[arg(long, env = "INFERSCALE_TIMEZONE", requires = "file", value_name = "ZONE", value_parser = zone)]
+    timezone: Option<TimeZone>,
     /// A built-in load, in place of a trace [default: step]
     #[arg(long, env = "INFERSCALE_SHAPE", ignore_case = true)]
     shape: Option<Shape>,
@@ -68,9 +72,9 @@ pub struct LoadFlags {
     /// How long a shape lasts, or how much of a trace or a curve to keep [default: 1h; 24h for daily; all]
     #[arg(long, value_parser = seconds(1.0..=MAX_SECONDS))]
     duration: Option<f64>,
-    /// When the load begins, for a manifest with schedules
-    #[arg(long, env = "INFERSCALE_START", value_name = "TIME", default_value = "2024-01-01T00:00:00Z")]
-    pub start: Timestamp,
+    /// When the load begins, for a manifest with schedules [default: where its dates do, else 2024-01-01T00:00:00Z]
+    #[arg(long, env = "INFERSCALE_START", value_name = "TIME")]
+    start: Option<Timestamp>,
     /// The same seed gives the same result
     #[arg(long, env = "INFERSCALE_SEED", default_value_t = Setup::default().seed)]
     pub seed: u64,
@@ -80,6 +84,10 @@ fn server(text: &str) -> Result<Url, String> {
     let full = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
     let url = Url::parse(&full).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| "write a URL, such as http://localhost:9090".into())
+}
+
+fn zone(name: &str) -> Result<TimeZone, &'static str> {
+    TimeZone::get(name).map_err(|_| "write an IANA time zone, such as Europe/Paris")
 }
 
 /// Not left to clap, whose message would repeat the value.
@@ -109,9 +117,11 @@ impl LoadFlags {
         InputOptions {
             file: trace::Options {
                 time_unit: self.time_unit,
+                zone: self.timezone.clone(),
                 seconds: self.duration,
                 model: self.model.clone(),
             },
+            start: self.start,
             multiply: self.multiply,
             lengths: Lengths {
                 prompt: self.prompt_tokens.unwrap_or(usual.prompt),

@@ -20,7 +20,6 @@ mod simulate;
 mod status;
 mod tune;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -94,7 +93,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {error:#}");
+            output::say(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

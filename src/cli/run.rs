@@ -1,6 +1,5 @@
 //! `inferscale run`
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use clap::builder::BoolishValueParser;
 use tracing_subscriber::EnvFilter;
 
 use super::options::{Names, Trust, duration_within, kubernetes_name};
-use super::output::Format;
+use super::output::{Format, Log};
 use crate::cluster::Connection;
 use crate::controller::{self, Election, Options};
 use crate::sources::http::Http;
@@ -95,10 +94,10 @@ pub(super) fn start_logging(format: Format, level: &str) -> Result<()> {
         false => format!("off,inferscale={}", level.parse::<tracing::Level>().context("--log-level")?),
     };
     let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(filter).context("--log-level")?);
-    let logs = logs.with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let logs = logs.with_writer(|| Log).with_target(false).log_internal_errors(false);
     match format {
         Format::Json => logs.json().flatten_event(true).init(),
-        Format::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        Format::Text => logs.with_ansi(false).init(),
     }
     Ok(())
 }

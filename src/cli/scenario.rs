@@ -7,6 +7,7 @@ use clap::{Args, value_parser};
 
 use super::load::LoadFlags;
 use super::options::{seconds, within};
+use super::output::say;
 use crate::api::manifest;
 use crate::metrics::Table;
 use crate::profile::Profile;
@@ -113,7 +114,7 @@ impl Scenario {
     }
 
     pub fn reader(&self) -> Result<Reader> {
-        Ok(Reader { table: Table::load(self.engine_table.as_deref())?, start: self.load.start })
+        Ok(Reader { table: Table::load(self.engine_table.as_deref())? })
     }
 
     /// The PodAutoscalers in `files`.
@@ -125,11 +126,11 @@ impl Scenario {
         for file in files {
             let manifest::Manifests { autoscalers: manifests, budgets, .. } = manifest::load(file)?;
             if !budgets.is_empty() {
-                eprintln!(
+                say(&format!(
                     "warning: {}: the GPUBudget is left out; `simulate` applies it when each PodAutoscaler has a \
                      load of its own, from --model-rates NAME=FILE or --model-trace NAME=FILE",
                     file.display()
-                );
+                ));
             }
             ensure!(!manifests.is_empty(), "{} holds no PodAutoscaler", file.display());
             for manifest in manifests {
@@ -138,7 +139,7 @@ impl Scenario {
                     .findings
                     .warnings
                     .iter()
-                    .for_each(|warning| eprintln!("warning: {place}: {warning}"));
+                    .for_each(|warning| say(&format!("warning: {place}: {warning}")));
                 found.push((reader.read(manifest).context(place)?, file.as_path()));
             }
         }
@@ -164,8 +165,10 @@ impl Scenario {
         })
     }
 
-    pub fn input(&self, setup: &Setup) -> Result<Input> {
-        let input = self.load.read()?;
+    /// Also starts the candidates' clocks at the load's first request.
+    pub fn input(&self, setup: &Setup, candidates: &mut [Candidate]) -> Result<Input> {
+        let mut input = self.load.read()?;
+        input.set_clocks(candidates, input.silence)?;
         setup.check_length(input.traffic.seconds())?;
         Ok(input)
     }

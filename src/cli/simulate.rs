@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else if args.scenario.is_curve() && candidates.iter().all(|candidate| candidate.goal().is_none()) {
         candidates.push(candidates[0].under_objective(&setup));
     }
-    let input = args.scenario.input(&setup)?;
+    let input = args.scenario.input(&setup, &mut candidates)?;
     let mut report =
         Comparison::new(&input.name, &input.traffic, &setup, &candidates, args.scenario.initial_replicas())?;
     report.notes.extend(input.notes);

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::output::{print, print_json};
+use super::output::{print, print_json, say};
 use super::scenario::Scenario;
 use crate::simulator::manifest::Candidate;
 use crate::simulator::tune::{Options, tune};
+use crate::text::escape_line;
 
 /// Search for the cheapest target, window and cooldown that meet an objective on a load
 ///
@@ -46,17 +47,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let options =
         Options { everything: args.all || candidates.is_empty(), initial: args.scenario.initial_replicas() };
     let [copied, _] = Candidate::examples(&setup);
+    let input = args.scenario.input(&setup, &mut candidates)?;
     let given = candidates.pop().unwrap_or(copied);
-    let input = args.scenario.input(&setup)?;
 
-    let progress = progress_bar()?.with_message(input.name);
+    let progress = progress_bar()?.with_message(escape_line(&input.name));
     let outcome = tune(&input.traffic, &setup, &args.scenario.reader()?, &given, options, &progress)?;
     drop(progress);
     match args.output {
         Format::Yaml => print(&serde_saphyr::to_string(&outcome.manifest)?)?,
         Format::Json => print_json(&outcome.manifest)?,
     };
-    input.notes.iter().chain(&outcome.summary).for_each(|line| eprintln!("{line}"));
+    input.notes.iter().chain(&outcome.summary).for_each(|line| say(line));
     Ok(if outcome.meets_objective { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

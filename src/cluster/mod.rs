@@ -2,6 +2,7 @@
 //! fields that matter.
 
 mod api;
+mod command_line;
 mod connection;
 mod containers;
 mod devices;

@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
 use super::containers::{ContainerFailure, ContainerStatus};
+use super::command_line::CommandLine;
 use super::{Devices, Shutdown};
 use crate::api::{Port, parse_quantity};
 use crate::core;
@@ -115,6 +116,7 @@ struct Spec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
+    image: String,
     ports: Vec<ContainerPort>,
     resources: Resources,
     restart_policy: String,
@@ -165,46 +167,27 @@ impl Container {
         Devices::of_container(all.filter_map(|(name, count)| Some((name.as_str(), parse_quantity(count)?))))
     }
 
-    fn flag(&self, spellings: &[&str]) -> Option<&str> {
-        word_after(self.command.iter().chain(&self.args), |word| {
-            word.starts_with("--") && spellings.contains(&&*word.replace('_', "-"))
-        })
+    fn command_line(&self) -> CommandLine {
+        CommandLine::new([&self.command[..], &self.args].concat())
     }
-
-    fn pre_stop_seconds(&self) -> Option<u32> {
-        let Some(hook) = self.lifecycle.as_ref().and_then(|lifecycle| lifecycle.pre_stop.as_ref()) else {
-            return Some(0);
-        };
-        let script = hook.exec.iter().flat_map(|exec| exec.command.iter().flatten());
-        match &hook.sleep {
-            Some(sleep) => sleep.seconds.try_into().ok(),
-            None if word_after(script.clone(), |word| matches!(word, "while" | "until")).is_some() => None,
-            None => word_after(script, |word| word.rsplit('/').next() == Some("sleep"))?.parse().ok(),
-        }
-    }
-}
-
-/// The word may be inside a shell's script.
-fn word_after<'a>(
-    command: impl Iterator<Item = &'a String>,
-    is_wanted: impl Fn(&str) -> bool,
-) -> Option<&'a str> {
-    let words = command.flat_map(|text| text.split([' ', '\t', '\n', '\\', '=', '"', '\'', ';']));
-    words.filter(|word| !word.is_empty()).skip_while(|word| !is_wanted(word)).nth(1)
 }
 
 impl Spec {
+    /// That of the engine's container. A sidecar's hook and flags do nothing for the engine.
     fn shutdown(&self) -> Shutdown {
-        let timeout = self.containers.iter().find_map(|one| one.flag(&["--shutdown-timeout"]));
-        let has_file = self.containers.iter().any(|one| one.flag(&["--config"]).is_some());
-        Shutdown {
-            grace_seconds: self.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or(u32::MAX),
-            pre_stop_seconds: self
-                .containers
-                .iter()
-                .try_fold(0, |most: u32, one| Some(most.max(one.pre_stop_seconds()?))),
-            vllm_seconds: timeout.map_or((!has_file).then_some(0), |text| text.parse().ok()),
-        }
+        let lines = self.containers.iter().map(|one| (one, one.command_line()));
+        let engine = lines.rev().max_by_key(|(one, line)| {
+            (
+                Shutdown::starts_vllm(line),
+                one.devices().gpus() > 0,
+                one.image.contains("vllm"),
+                !one.ports.is_empty(),
+            )
+        });
+        let grace_seconds =
+            self.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or(u32::MAX);
+        let hook = engine.as_ref().and_then(|(one, _)| one.lifecycle.as_ref()?.pre_stop.as_ref());
+        Shutdown::new(grace_seconds, hook, &engine.map(|(_, line)| line).unwrap_or_default())
     }
 }
 
@@ -266,7 +249,7 @@ impl From<PodObject> for Pod {
             deletion_cost: metadata.annotations.and_then(|all| all.get(DELETION_COST)?.parse().ok()),
             cpu_request: request("cpu"),
             memory_request: request("memory"),
-            batch_limit: spec.containers.iter().find_map(|one| one.flag(&BATCH_FLAGS)?.parse().ok()),
+            batch_limit: spec.containers.iter().find_map(|one| one.command_line().number(&BATCH_FLAGS)),
             shutdown: spec.shutdown(),
             ports: containers()
                 .flat_map(|one| &one.ports)
@@ -350,6 +333,8 @@ mod tests {
                 json!(["-c", "python -m sglang.launch_server \\\n  --max-running-requests \"48\" --port 1"]),
                 Some(48),
             ),
+            (json!(["-c", "ARGS='--max-num-seqs 4'; vllm serve $ARGS"]), Some(4)),
+            (json!(["-c", "vllm serve m", "--max-num-seqs=4"]), None),
             (json!(["--max-num-seqs", "$(LIMIT)"]), None),
             (json!(["--max-num-batched-tokens", "2048"]), None),
         ] {
@@ -372,6 +357,21 @@ mod tests {
             let spec = json!({"containers": [{"args": args, "lifecycle": {"preStop": hook}}]});
             let shutdown = Pod::from_json(json!({"metadata": {}, "spec": spec})).shutdown;
             assert_eq!((shutdown.pre_stop_seconds, shutdown.vllm_seconds), expected);
+        }
+    }
+
+    #[test]
+    fn a_sidecars_hook_and_flags_do_not_count_for_the_engine() {
+        let sidecar = json!({"args": ["--shutdown-timeout=90", "--config", "a.yaml"], "lifecycle": {"preStop": {"sleep": {"seconds": 60}}}});
+        for engine in [
+            json!({"command": ["vllm", "serve", "m"]}),
+            json!({"resources": {"limits": {"nvidia.com/gpu": "1"}}}),
+            json!({"image": "vllm/vllm-openai"}),
+            json!({"ports": [{"containerPort": 8000}]}),
+        ] {
+            let shutdown =
+                Pod::from_json(json!({"metadata": {}, "spec": {"containers": [sidecar, engine]}})).shutdown;
+            assert_eq!((shutdown.pre_stop_seconds, shutdown.vllm_seconds), (Some(0), Some(0)), "{engine}");
         }
     }
 

@@ -21,6 +21,7 @@ use super::pool::PoolReport;
 use super::report::ModelReport;
 use super::shadow::FleetDifference;
 use crate::api::PREFILL_POOL;
+use crate::core::MAIN_POOL;
 
 type Labelled = Family<[(&'static str, String); 1], Counter>;
 
@@ -222,10 +223,7 @@ const PER_AUTOSCALER: [Definition; 13] = [
         per_source(state, |advice| Some(advice.target))
     }),
     ("autoscaler_blind", "Whether a source has no value.", MetricType::Gauge, |state| {
-        let idle = state.report.main().fleet.is_some_and(|fleet| fleet.replicas == 0);
-        per_source(state, |advice| {
-            Some(f64::from(advice.working.is_none() && !(idle && advice.pods.is_some())))
-        })
+        state.report.pools.iter().flat_map(blindness).collect()
     }),
     (
         "autoscaler_condition",
@@ -275,6 +273,28 @@ fn per_source(state: &State, value: impl Fn(&crate::api::status::Advice) -> Opti
             Some((vec![("source", index.to_string()), ("metric", advice.metric.clone())], value(advice)?))
         })
         .collect()
+}
+
+/// One series for each source of a pool, and one for the engines' metrics that an objective is judged by. At zero
+/// replicas there is no pod to read, and that is no fault.
+fn blindness(pool: &PoolReport) -> Series {
+    let Some(decision) = &pool.decision else { return Vec::new() };
+    let is_idle = pool.fleet.is_some_and(|fleet| fleet.replicas == 0);
+    let sources = decision.sources.iter().enumerate().map(|(index, advice)| {
+        (index.to_string(), &*advice.metric, advice.working.is_none() && !(is_idle && advice.pods.is_some()))
+    });
+    let objective = decision
+        .plan
+        .iter()
+        .map(|plan| ("objective".to_owned(), "its objective", plan.pods.answered == 0 && !is_idle));
+    let series = |(source, metric, is_blind): (String, &str, bool)| {
+        let (source, metric) = match &*pool.name {
+            MAIN_POOL => (source, metric.to_owned()),
+            name => (format!("{name}/{source}"), format!("{metric} in the {name} pool")),
+        };
+        (vec![("source", source), ("metric", metric)], is_blind.into())
+    };
+    sources.chain(objective).map(series).collect()
 }
 
 impl Collector for Autoscalers {

@@ -1,19 +1,24 @@
 //! Validates manifests and, with a cluster, tries their metrics on the live pods.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use serde::Serialize;
+use jiff::Timestamp;
+use kube::api::DynamicObject;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::budgets::Budgets;
 use super::look::{Look, look};
+use super::rivals::Rivals;
 use super::{list, neighbours};
-use crate::api::manifest::{self, BudgetManifest, Manifest};
+use crate::api::manifest::{self, BudgetManifest, Manifest, Manifests};
 use crate::api::status::Status;
-use crate::api::{Config, Findings, PoolConfig};
-use crate::cluster::read;
-use crate::core::{MAIN_POOL, ModelState};
+use crate::api::{Config, Findings, PoolConfig, TargetRef};
+use crate::cluster::{Devices, Workload, read};
+use crate::core::{MAIN_POOL, MemberId, ModelState};
 use crate::sources::Context;
 use crate::text::clip;
 
@@ -43,23 +48,47 @@ pub struct Checked {
     pub live: Option<Look>,
 }
 
+/// What the manifests of one run are checked against. Each part is gathered once, and looked up by key.
+struct Checker<'a> {
+    cluster: Option<&'a Arc<Context>>,
+    /// For documents that name none.
+    namespace: &'a str,
+    now: Timestamp,
+    webhooks: Vec<String>,
+    budgets: Budgets,
+    /// The workloads in the files, by namespace, kind and name.
+    workloads: HashMap<[String; 3], Workload>,
+    /// The cluster's autoscalers in the manifests' namespaces.
+    applied: Rivals,
+}
+
 /// `namespace` is for manifests that name none.
 pub async fn check(
     paths: &[PathBuf],
     cluster: Result<Arc<Context>>,
     namespace: Option<&str>,
 ) -> Result<Outcome> {
+    let load = |path: PathBuf| {
+        let file = if path == Path::new("-") { "(stdin)".into() } else { path.display().to_string() };
+        (file, manifest::load(&path))
+    };
+    let paths = paths.iter().map(|path| expand(path)).collect::<Result<Vec<_>>>()?.concat();
+    Ok(check_files(paths.into_iter().map(load).collect(), cluster, namespace, Timestamp::now()).await)
+}
+
+async fn check_files(
+    files: Vec<(String, Result<Manifests>)>,
+    cluster: Result<Arc<Context>>,
+    namespace: Option<&str>,
+    now: Timestamp,
+) -> Outcome {
     let mut outcome =
         Outcome { no_cluster: cluster.as_ref().err().map(ToString::to_string), ..Outcome::default() };
-    let cluster = cluster.ok();
-    let webhooks = match &cluster {
-        Some(context) => neighbours::aibrix_webhooks(&context.api).await,
-        None => Vec::new(),
-    };
-    for path in paths.iter().map(|path| expand(path)).collect::<Result<Vec<_>>>()?.concat() {
-        let file = if path == Path::new("-") { "(stdin)".into() } else { path.display().to_string() };
+    let loaded: Vec<_> = files.iter().filter_map(|(_, found)| found.as_ref().ok()).collect();
+    let checker = Checker::new(&loaded, cluster.as_ref().ok(), namespace, now).await;
+    for (file, found) in files {
         let mut findings = Findings::default();
-        match manifest::load(&path) {
+        match found {
             Ok(found) if found.autoscalers.is_empty() && found.budgets.is_empty() && found.skipped == 0 => {
                 findings.warn("file", "is empty, so nothing was checked");
             }
@@ -67,21 +96,15 @@ pub async fn check(
                 outcome.skipped += found.skipped;
                 outcome.budgets += found.budgets.len();
                 for BudgetManifest { name, findings, .. } in found.budgets {
-                    outcome.results.push(Checked {
-                        file: file.clone(),
-                        name: Some(clip(&name, 253)),
-                        findings,
-                        live: None,
-                    });
+                    let name = Some(clip(&name, 253));
+                    outcome.results.push(Checked { file: file.clone(), name, findings, live: None });
                 }
                 // Separate files are often alternatives, so only the documents of one are held together.
-                let beside: Vec<_> =
-                    found.autoscalers.iter().map(|one| one.document.clone()).chain(found.rivals).collect();
-                for mut manifest in found.autoscalers {
-                    neighbours::note_webhooks(&webhooks, &manifest.document["spec"], &mut manifest.findings);
-                    outcome
-                        .results
-                        .push(one(file.clone(), manifest, &beside, cluster.as_ref(), namespace).await);
+                let mut beside = Rivals::default();
+                let documents = found.autoscalers.iter().map(|one| &one.document).chain(&found.rivals);
+                documents.for_each(|document| beside.add(document, checker.namespace));
+                for manifest in found.autoscalers {
+                    outcome.results.push(checker.one(file.clone(), manifest, &beside).await);
                 }
                 continue;
             }
@@ -89,7 +112,7 @@ pub async fn check(
         }
         outcome.results.push(Checked { file, name: None, findings, live: None });
     }
-    Ok(outcome)
+    outcome
 }
 
 /// A folder stands for the manifests in it, as with `kubectl apply -f`.
@@ -108,48 +131,115 @@ fn expand(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-async fn one(
-    file: String,
-    manifest: Manifest,
-    beside: &[Value],
-    context: Option<&Arc<Context>>,
-    namespace: Option<&str>,
-) -> Checked {
-    let Manifest { name, config, mut findings, .. } = manifest;
-    let default =
-        namespace.or(context.map(|context| context.api.client.default_namespace())).unwrap_or("default");
-    let namespace = manifest.namespace.as_deref().unwrap_or(default);
-    if let Some(config) = &config {
-        let applied = match context {
-            Some(context) => neighbours::autoscalers_in(&context.api, namespace).await,
-            None => Vec::new(),
+impl<'a> Checker<'a> {
+    async fn new(
+        files: &[&Manifests],
+        cluster: Option<&'a Arc<Context>>,
+        namespace: Option<&'a str>,
+        now: Timestamp,
+    ) -> Self {
+        let namespace =
+            namespace.or(cluster.map(|context| context.api.client.default_namespace())).unwrap_or("default");
+        let (mut webhooks, mut budgets, mut applied) = (Vec::new(), Vec::new(), Rivals::default());
+        if let Some(Context { api, .. }) = cluster.map(Arc::as_ref) {
+            (webhooks, budgets) = (neighbours::aibrix_webhooks(api).await, neighbours::budgets(api).await);
+            let valid = files.iter().flat_map(|file| &file.autoscalers).filter(|one| one.config.is_some());
+            for namespace in
+                valid.map(|one| one.namespace.as_deref().unwrap_or(namespace)).collect::<HashSet<_>>()
+            {
+                neighbours::autoscalers_in(api, namespace)
+                    .await
+                    .iter()
+                    .for_each(|one| applied.add(one, namespace));
+            }
+        }
+        let written = files.iter().flat_map(|file| &file.budgets);
+        let budgets =
+            Budgets::new(budgets, written.filter_map(|one| Some((one.name.clone(), one.terms.clone()?))));
+        let workload = |document: &Value| {
+            let object = DynamicObject::deserialize(document).ok()?;
+            let namespace = object.metadata.namespace.as_deref().unwrap_or(namespace);
+            let key =
+                [namespace, document["kind"].as_str()?, object.metadata.name.as_deref()?].map(str::to_owned);
+            Some((key, Workload::from(object)))
         };
-        let beside = beside
-            .iter()
-            .filter(|other| other["metadata"]["namespace"].as_str().unwrap_or(default) == namespace);
-        config.pools().for_each(|pool| {
-            neighbours::note_rivals(&name, &pool.target, beside.clone().chain(&applied), &mut findings)
-        });
+        let workloads = files.iter().flat_map(|file| &file.workloads).filter_map(workload).collect();
+        Self { cluster, namespace, now, webhooks, budgets, workloads, applied }
     }
-    let mut live = None;
-    if let Some((context, config)) = context.zip(config) {
-        let looks =
-            look(context, namespace, &config, remembered(context, namespace, &name, &config).await).await;
-        for (pool, look) in config.pools().zip(looks) {
-            match look {
-                // The workload may be in the same commit as its autoscaler.
-                Err(trouble) => findings.warn(
-                    format!("{}.scaleTargetRef", pool.field),
-                    format!("no metric was tried: {trouble}"),
-                ),
-                Ok(look) => {
-                    note_what_was_seen(&look, pool, &mut findings);
-                    live = live.or((pool.name == MAIN_POOL).then_some(look));
+
+    async fn one(&self, file: String, manifest: Manifest, beside: &Rivals) -> Checked {
+        let Manifest { name, namespace, config, mut findings, document } = manifest;
+        let (namespace, mut live) = (namespace.as_deref().unwrap_or(self.namespace), None);
+        neighbours::note_webhooks(&self.webhooks, &document["spec"], &mut findings);
+        let Some(config) = config else {
+            return Checked { file, name: Some(clip(&name, 253)), findings, live };
+        };
+        for pool in config.pools() {
+            [beside, &self.applied]
+                .iter()
+                .for_each(|rivals| rivals.note(namespace, &name, &pool.target, &mut findings));
+            note_what_cannot_work(pool, self.now, &mut findings);
+        }
+
+        // A workload in the files is about to replace the one in the cluster.
+        let mut devices: Vec<_> =
+            config.pools().map(|pool| self.written_devices(namespace, &pool.target)).collect();
+        if let Some(context) = self.cluster {
+            let looks =
+                look(context, namespace, &config, remembered(context, namespace, &name, &config).await).await;
+            for ((pool, look), devices) in config.pools().zip(looks).zip(&mut devices) {
+                let field = format!("{}.scaleTargetRef", pool.field);
+                match look {
+                    Err(_) if pool.target.is_built_in_without_scale() => {}
+                    Err(trouble) if trouble.reason == "NotScalable" => findings.error(field, trouble.message),
+                    // The workload, or its CRD, may be in the same commit as its autoscaler.
+                    Err(trouble) => findings.warn(field, format!("no metric was tried: {trouble}")),
+                    Ok(look) => {
+                        note_what_was_seen(&look, pool, &mut findings);
+                        *devices = devices.take().or(look.devices.clone());
+                        live = live.or((pool.name == MAIN_POOL).then_some(look));
+                    }
                 }
             }
         }
+        let member =
+            MemberId { namespace: namespace.into(), name: name.as_str().into(), ..MemberId::default() };
+        self.budgets.note(&member, &config, &devices, self.now, &mut findings);
+        Checked { file, name: Some(clip(&name, 253)), findings, live }
     }
-    Checked { file, name: Some(clip(&name, 253)), findings, live }
+
+    /// What one replica of a target takes, if the files hold its workload.
+    fn written_devices(&self, namespace: &str, target: &TargetRef) -> Option<Devices> {
+        let workload = self.workloads.get(&[namespace, &target.kind, &target.name].map(str::to_owned))?;
+        let target = target.under(workload.roles.replica_mode);
+        match workload.roles.named_by(&target).ok()?.filter(|_| target.scales_role) {
+            Some(role) => Some(Devices::default().plus(&role.devices, workload.roles.sets)),
+            None => workload.devices.clone(),
+        }
+    }
+}
+
+/// What needs no cluster to tell, and yet does not make the spec invalid.
+fn note_what_cannot_work(pool: &PoolConfig, now: Timestamp, findings: &mut Findings) {
+    if pool.target.is_built_in_without_scale() {
+        let TargetRef { group, version, kind, .. } = &pool.target;
+        let message = format!(
+            "{kind} in {} has no scale subresource; name a Deployment, StatefulSet or ReplicaSet in apps/v1, or give \
+             the apiVersion of the kind's CRD",
+            format!("{group}/{version}").trim_start_matches('/')
+        );
+        findings.error(format!("{}.scaleTargetRef", pool.field), message);
+    }
+    for (index, schedule) in pool.limits.schedules.iter().enumerate().filter(|(_, one)| one.has_ended(now)) {
+        let last = *schedule.dates.end();
+        let cause = if last <= schedule.zone.to_datetime(now).date() {
+            format!("its last day was {last}")
+        } else {
+            format!("none of its daysOfWeek is left before its endDate, {last}")
+        };
+        let message = format!("will not open again, as {cause}; remove it, or correct its dates");
+        findings.warn(format!("spec.schedules[{index}]"), message);
+    }
 }
 
 /// What the controller remembers, if the manifest has been applied before.
@@ -179,6 +269,122 @@ fn note_what_was_seen(look: &Look, config: &PoolConfig, findings: &mut Findings)
             findings.warn(field, message)
         } else {
             findings.error(field, message)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::block_on;
+    use serde_json::json;
+    use testbed::manifests::{autoscaler, deployment, merged, pod_source};
+
+    use super::*;
+    use crate::api::joined;
+
+    /// The errors and the warnings of an autoscaler with that spec, beside other documents that are a file each.
+    fn offline(spec: Value, others: &[Value]) -> [String; 2] {
+        let own = merged(autoscaler("chat", "KPA", pod_source("q", "1")), json!({"spec": spec}));
+        let files =
+            [&own].into_iter().chain(others).map(|one| (String::new(), manifest::parse(&one.to_string())));
+        // A Wednesday.
+        let now = "2027-03-10T01:00:00Z".parse().unwrap();
+        let outcome = block_on(check_files(files.collect(), Err(anyhow::anyhow!("offline")), None, now));
+        let Findings { errors, warnings } = &outcome.results[0].findings;
+        [joined(errors), joined(warnings)]
+    }
+
+    #[track_caller]
+    fn assert_says(text: &str, expected: &str) {
+        assert!(
+            text.contains(expected) && text.is_empty() == expected.is_empty(),
+            "`{expected}` in `{text}`"
+        );
+    }
+
+    #[test]
+    fn a_built_in_kind_that_cannot_be_scaled_is_an_error_with_no_cluster() {
+        for (version, kind, error) in [
+            ("apps/v1", "DaemonSet", "DaemonSet in apps/v1 has no scale subresource"),
+            ("batch/v1", "Job", "has no scale subresource"),
+            ("v1", "Service", "Service in v1 has no"),
+            ("v1", "Deployment", "in apps/v1"),
+            ("apps/v1", "LeaderWorkerSet", "the apiVersion of the kind's CRD"),
+            ("apps/v1", "StatefulSet", ""),
+            ("v1", "ReplicationController", ""),
+            ("argoproj.io/v1alpha1", "Rollout", ""),
+        ] {
+            assert_says(
+                &offline(json!({"scaleTargetRef": {"apiVersion": version, "kind": kind}}), &[])[0],
+                error,
+            );
+        }
+    }
+
+    #[test]
+    fn a_schedule_that_will_not_open_again_gets_a_warning() {
+        let night = json!({"endDate": "2027-03-09", "startTime": "22:00", "endTime": "02:00"});
+        for (schedule, warning) in [
+            (json!({"startDate": "2026-11-27", "endDate": "2026-11-27"}), "its last day was 2026-11-27"),
+            (
+                json!({"endDate": "2027-03-10", "startTime": "00:10", "endTime": "00:20"}),
+                "will not open again",
+            ),
+            (json!({"endDate": "2027-03-12", "daysOfWeek": ["Mon"]}), "none of its daysOfWeek is left"),
+            (
+                json!({"startDate": "2028-01-04", "endDate": "2028-01-05", "daysOfWeek": ["Sun"]}),
+                "none of its",
+            ),
+            (json!({"endDate": "2027-03-09", "timezone": "America/New_York"}), ""),
+            (json!({"startDate": "2030-01-01", "daysOfWeek": ["Mon"]}), ""),
+            (json!({"startTime": "00:10", "endTime": "00:20", "daysOfWeek": ["Wed"]}), ""),
+            (night, ""),
+        ] {
+            let schedule = merged(json!({"name": "sale", "minReplicas": 4}), schedule);
+            let [errors, warnings] = offline(json!({"schedules": [schedule]}), &[]);
+            assert_says(&errors, "");
+            assert_says(&warnings, warning);
+        }
+    }
+
+    #[test]
+    fn a_minimum_that_its_budget_cannot_meet_gets_a_warning() {
+        let budget = |gpus: u32, own: Value, other: Value| {
+            let members =
+                [merged(json!({"namespace": "default"}), own), merged(json!({"namespace": "b"}), other)];
+            json!({"apiVersion": "autoscaling.inferscale.dev/v1alpha1", "kind": "GPUBudget", "metadata": {"name": "h100"},
+                "spec": {"gpus": gpus, "members": members}})
+        };
+        let plain = |gpus| budget(gpus, json!({}), json!({}));
+        let container = json!({"name": "engine", "resources": {"limits": {"nvidia.com/gpu": 2}}});
+        let workload = merged(
+            deployment("chat", 1),
+            json!({"spec": {"template": {"spec": {"containers": [container]}}}}),
+        );
+        let day = json!({"schedules": [{"name": "day", "startTime": "09:00", "endTime": "17:00", "minReplicas": 6}]});
+        for (spec, others, warning) in [
+            (
+                &day,
+                vec![plain(5)],
+                "spec.schedules[0].minReplicas: 6 needs 6 GPUs at one GPU a replica, but GPUBudget h100 has only 5",
+            ),
+            (&day, vec![plain(11), workload.clone()], "6 needs 12 GPUs, but GPUBudget h100 has only 11"),
+            (
+                &day,
+                vec![budget(16, json!({}), json!({"guaranteed": 12}))],
+                "guarantees 12 of its 16 to other members",
+            ),
+            (&day, vec![budget(16, json!({"minimumLimit": 2}), json!({}))], "above its minimumLimit of 2"),
+            (&json!({"minReplicas": 6}), vec![plain(5)], "spec.minReplicas: 6 needs 6 GPUs"),
+            (&day, vec![plain(12), workload], ""),
+            (
+                &day,
+                vec![budget(16, json!({"minimumLimit": 2, "guaranteed": 6}), json!({"guaranteed": 10}))],
+                "",
+            ),
+            (&day, vec![budget(1, json!({"name": "another"}), json!({}))], ""),
+        ] {
+            assert_says(&offline(spec.clone(), &others)[1], warning);
         }
     }
 }

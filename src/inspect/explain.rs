@@ -142,7 +142,14 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         .iter()
         .filter(|advice| advice.working.is_none())
         .map(|advice| advice.metric.as_str())
+        .chain(decision.plan.iter().filter(|plan| plan.pods.answered == 0).map(|_| "the engines' metrics"))
         .collect();
+    // The size that the load asks for, before any rule.
+    let of_objective = decision.plan.iter().filter(|plan| plan.pods.answered > 0).map(|plan| plan.wanted);
+    let wanted = seeing().map(|(_, working)| working.wanted).chain(of_objective).max();
+    let wants_fewer = wanted.is_some_and(|wanted| wanted < decision.desired);
+    let held_by = decision.last_step().filter(|step| step.rule != Rule::Tolerance);
+    let shortfall = wanted.filter(|wanted| *wanted > decision.desired).zip(held_by);
 
     let total = decision.plan.as_ref().map(|plan| match plan.sizing {
         Some(sizing) => format!("(now {})", number(sizing.total)),
@@ -153,10 +160,12 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         "its GPUBudget must have GPUs to spare, or give it a higher priority".to_owned()
     } else if decision.desired >= bounds.max {
         format!("raise maxReplicas, which is {}{of_schedule}", bounds.max)
+    } else if let Some((_, step)) = shortfall {
+        format!("the load is high enough; it is held by {}", step.by)
+    } else if wanted.is_none() {
+        format!("{} must have a value", blind.join(" or "))
     } else if let Some(total) = &total {
         format!("the total must pass {} {total}", decision.desired)
-    } else if seeing().next().is_none() {
-        format!("{} must have a value", blind.join(" or "))
     } else {
         let each = seeing().map(|(advice, working)| {
             format!(
@@ -172,8 +181,13 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         .all_steps()
         .filter_map(|step| Some((step.seconds_left?, step)))
         .max_by_key(|(left, _)| *left);
-    let wants_fewer = seeing().all(|(_, working)| working.wanted < decision.desired);
     let down = match waiting {
+        _ if let Some((wanted, _)) = shortfall => {
+            format!(
+                "it needs more and not fewer: the load asks for {wanted}, and it gets {}",
+                decision.desired
+            )
+        }
         _ if decision.desired <= bounds.min => {
             format!("lower minReplicas, which is {}{of_schedule}", bounds.min)
         }
@@ -186,7 +200,7 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
             seconds(left.saturating_sub(age)),
             step.by
         ),
-        _ if let Some(total) = &total => match decision.last_step() {
+        _ if let Some(total) = &total => match decision.last_step().filter(|_| wants_fewer) {
             Some(step) => format!("the load is low enough; it is held by {}", step.by),
             None => format!("the total must fall below {} {total}", decision.desired.saturating_sub(1)),
         },
@@ -203,4 +217,59 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         }
     };
     vec![format!("up: {up}"), format!("down: {down}")]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// What would move a fleet of 5 whose load asks for `wanted`, under an objective and under a target.
+    fn advice(wanted: u32, rule: &str, seconds_left: Option<u32>) -> [Vec<String>; 2] {
+        let spec = json!({"scaleTargetRef": {"kind": "Deployment", "name": "chat"}, "scalingStrategy": "SLO",
+            "maxReplicas": if rule == "MaxReplicas" { 5 } else { 20 }, "objective": {"timeToFirstToken": "2s"}});
+        let config = Config::parse(&Metadata::default(), &spec).0.unwrap();
+        let load = f64::from(wanted) - 0.5;
+        let plan = json!({"pods": {"answered": 5, "silent": 0, "warming": 0}, "wanted": wanted, "steps": [],
+            "learnt": {"margin": 0, "utilization": 1, "observedSeconds": 60},
+            "sizing": {"demand": load, "expected": load, "backlog": 0, "total": load}});
+        let working = json!({"measured": load, "total": load, "mean": load, "windowSeconds": 60, "wanted": wanted, "steps": []});
+        [(plan, json!([])), (Value::Null, json!([{"metric": "q", "target": 1, "working": working}]))].map(
+            |(plan, sources)| {
+                let steps =
+                    json!([{"rule": rule, "replicas": 5, "by": "the rule", "secondsLeft": seconds_left}]);
+                let decision =
+                    json!({"current": 5, "desired": 5, "sources": sources, "plan": plan, "steps": steps});
+                to_move(config.main(), &serde_json::from_value(decision).unwrap(), 0)
+            },
+        )
+    }
+
+    #[test]
+    fn an_overloaded_model_needs_more_whatever_holds_it_back() {
+        for (rule, seconds_left, up) in [
+            ("Budget", None, "up: its GPUBudget must have GPUs to spare"),
+            ("MaxReplicas", None, "up: raise maxReplicas"),
+            ("ScaleUpRate", None, "up: the load is high enough; it is held by the rule"),
+            ("ScaleUpCooldown", Some(30), "up: the load is high enough; it is held by the rule"),
+        ] {
+            for lines in advice(12, rule, seconds_left) {
+                assert!(lines[0].starts_with(up), "{lines:?}");
+                assert_eq!(
+                    lines[1],
+                    "down: it needs more and not fewer: the load asks for 12, and it gets 5"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_load_is_low_enough_only_when_it_asks_for_fewer() {
+        for (wanted, is_low) in [(2, true), (5, false)] {
+            for lines in advice(wanted, "ScaleDownCooldown", Some(30)) {
+                assert_eq!(lines[1].contains("the load is low enough"), is_low, "{lines:?}");
+            }
+        }
+    }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::api::status::Decision;
 use crate::api::{Config, PoolConfig, Source};
-use crate::cluster::{Members, Scale, Trouble};
+use crate::cluster::{Devices, Members, Scale, Trouble};
 use crate::core::{
     BudgetInput, ModelState, Observation, Policy, PoolGpus, PoolInput, Proposal, SignalLoad, Snapshot, plan,
 };
@@ -35,6 +35,9 @@ pub struct Look {
     /// Why a scale-down would cut requests, with the fix.
     #[serde(skip)]
     pub cuts_requests: Option<String>,
+    /// What one replica takes, if the workload or its pods show it.
+    #[serde(skip)]
+    pub devices: Option<Devices>,
 }
 
 #[derive(Serialize)]
@@ -158,6 +161,8 @@ impl<'a> PoolReader<'a> {
         };
         Look {
             cuts_requests: served.and_then(|served| served.advice(&members)),
+            devices: (scale.devices.is_some() || !members.servers.is_empty())
+                .then(|| members.per_replica(&scale)),
             replicas: scale.replicas,
             ready: members.fleet.ready,
             sources: survey.sources.iter().zip(&proposal.loads).zip(&config.sources).map(source).collect(),

@@ -1,5 +1,6 @@
 //! What the commands on autoscalers find out, and do. Nothing here prints.
 
+mod budgets;
 pub mod check;
 pub mod convert;
 pub mod explain;
@@ -7,6 +8,7 @@ pub mod hold;
 pub mod list;
 mod look;
 mod neighbours;
+mod rivals;
 pub mod status;
 
 pub use look::SourceLook;

@@ -1,4 +1,4 @@
-//! What else would act on a manifest or its target: other autoscalers, and AIBrix's webhooks.
+//! Finds what else in the cluster would act on a manifest or its target: autoscalers, budgets and AIBrix's webhooks.
 
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
@@ -8,7 +8,8 @@ use kube::api::{ApiResource, ListParams};
 use serde_json::{Value, json};
 
 use super::list;
-use crate::api::{Config, Findings, Metadata, TargetRef};
+use crate::api::Findings;
+use crate::api::budget::GpuBudget;
 use crate::cluster::{Api, read};
 use crate::text::clip;
 
@@ -57,39 +58,8 @@ pub async fn autoscalers_in(api: &Api, namespace: &str) -> Vec<Value> {
         .concat()
 }
 
-/// `others` are of the manifest's namespace, and may include the manifest itself.
-pub fn note_rivals<'a>(
-    name: &str,
-    target: &TargetRef,
-    others: impl Iterator<Item = &'a Value>,
-    findings: &mut Findings,
-) {
-    for other in others {
-        let (kind, reference) =
-            (other["kind"].as_str().unwrap_or_default(), &other["spec"]["scaleTargetRef"]);
-        let own_name = clip(other["metadata"]["name"].as_str().unwrap_or_default(), 253);
-        let message = if kind == "PodAutoscaler" {
-            let config = Config::parse(&Metadata::of_json(&other["metadata"]), &other["spec"]).0;
-            let is_rival = own_name != name
-                && config.is_some_and(|config| {
-                    config.pools().any(|pool| pool.target.replicas() == target.replicas())
-                });
-            is_rival.then(|| format!("PodAutoscaler {own_name} also scales {target}, and only the older would act; delete one, or give this one its name"))
-        } else {
-            let is_rival = reference["name"] == *target.name
-                && reference["kind"].as_str().unwrap_or("Deployment") == target.kind;
-            let owner = other["metadata"]["ownerReferences"]
-                .get(0)
-                .and_then(|owner| Some((owner["kind"].as_str()?, owner["name"].as_str()?)));
-            let what = owner.map_or("it".to_owned(), |(kind, name)| clip(&format!("its {kind} {name}"), 320));
-            (is_rival && !target.scales_role).then(|| format!("{kind} {own_name} also scales {target}, and the two would undo each other; delete {what}, or run inferscale as a shadow until then"))
-        };
-        if let Some(message) =
-            message.filter(|message| findings.errors.iter().all(|known| known.message != *message))
-        {
-            findings.error("spec.scaleTargetRef", message);
-        }
-    }
+pub async fn budgets(api: &Api) -> Vec<Value> {
+    documents(api, ApiResource::erase::<GpuBudget>(&()), None).await
 }
 
 /// Each of AIBrix's webhooks on PodAutoscalers, with where it is configured.

@@ -12,7 +12,7 @@ use crate::api::manifest::{self, Manifest};
 use crate::api::{self, SourceKind};
 use crate::core::Phase;
 use crate::metrics::Table;
-use crate::text::{clip, duration};
+use crate::text::{clip, duration, escape_line};
 
 /// The bounds where no manifest gives any.
 pub const DEFAULT_BOUNDS: (u32, u32) = (1, 100);
@@ -25,15 +25,20 @@ pub struct Candidate {
     pub(super) document: Value,
 }
 
-/// Reads manifests for a load that begins at `start`.
+/// Reads manifests.
 pub struct Reader {
     pub table: Table,
-    pub start: Timestamp,
 }
 
 impl Candidate {
     pub fn named(self, name: String) -> Self {
         Self { name, ..self }
+    }
+
+    /// Sets the moment at which a replay begins, for its schedules.
+    pub fn set_start(&mut self, start: Timestamp) {
+        self.design.start = start;
+        self.design.prefill.iter_mut().for_each(|prefill| prefill.start = start);
     }
 
     /// The objective that the manifest states, if it states one.
@@ -102,7 +107,7 @@ impl Reader {
             objective: config.objective,
             limits: config.limits.clone(),
             idlest_first: config.remove_idlest_first,
-            start: self.start,
+            start: Timestamp::UNIX_EPOCH,
             phase: config.phase,
             prefill: None,
         })
@@ -185,8 +190,10 @@ impl Reader {
         }
         retain(&mut document["spec"], |_, value| !value.is_null());
         retain(&mut document, |key, _| key != "status");
-        let manifest = manifest::parse(&document.to_string())?.autoscalers.pop();
-        self.read(manifest.context("the tuned manifest is not a PodAutoscaler")?)
+        let manifest = manifest::parse(&escape_line(&document.to_string()))?.autoscalers.pop();
+        let mut rewritten = self.read(manifest.context("the tuned manifest is not a PodAutoscaler")?)?;
+        rewritten.set_start(base.design.start);
+        Ok(rewritten)
     }
 }
 

@@ -203,3 +203,72 @@ fn a_kubeconfig_gives_its_namespace_its_inline_authority_and_its_credential_plug
     assert_has(&status(&[]).unwrap(), "chat");
     assert_has(&status(&["--context", "other"]).unwrap_err().to_string(), "has no context `other`");
 }
+
+#[test]
+fn terminal_escapes_from_the_cluster_reach_no_output_no_log_and_no_status() {
+    const HOSTILE: &str = "x\u{1b}[2J\u{9b}2J\r\nforged";
+    let mut scene = Scene::local("escapes", &[]);
+    scene.start(&["--shadow", "--log-format=json"]);
+    scene.fleet("chat", 1, &Load::vllm(5.0));
+    let secret = json!({"bearerTokenSecretRef": {"name": HOSTILE, "key": "token"}});
+    let source = json!({"metricsSources": [merged(pod_source(QUEUE, "10"), secret)]});
+    scene.create(&on_queue("chat", source));
+    scene.until("a status", || scene.autoscaler("chat")["status"]["conditions"].is_array());
+    scene.controllers.iter().for_each(|one| scene.until("a log", || one.process.log().contains("forged")));
+    let assert_clean = |text: &str| {
+        assert_has(text, "forged");
+        assert!(
+            !text.contains(|c: char| c.is_control() && c != '\n') && !text.contains("\nforged"),
+            "{text:?}"
+        );
+    };
+    scene.controllers.iter().for_each(|controller| assert_clean(&controller.process.log()));
+    assert_clean(&scene.reports("chat", "ValidSpec", "InvalidSpec"));
+
+    // Whoever may write a status can put anything there.
+    scene.controllers.clear();
+    let status = format!("{}/status", testbed::manifests::autoscaler_path(&scene.namespace, "chat"));
+    let budget =
+        json!({"name": HOSTILE.replace('\n', ""), "priority": 0, "asked": 1, "granted": 1, "held": 1});
+    scene.client.patch(&status, &json!({"status": {"metrics": HOSTILE, "budget": budget}})).unwrap();
+    for command in ["explain", "status"] {
+        for format in ["text", "json"] {
+            assert_clean(&scene.inferscale(&[command, "-o", format], "").unwrap());
+        }
+    }
+}
+
+#[test]
+fn check_refuses_a_target_that_cannot_be_scaled() {
+    let scene = Scene::bare(Stage::shared(), "unscalable");
+    // Our own CRD stands for any that has no scale subresource.
+    for (version, kind) in [("autoscaling.aibrix.ai/v1alpha1", "PodAutoscaler"), ("apps/v1", "DaemonSet")] {
+        let manifest = on_queue("chat", json!({"scaleTargetRef": {"apiVersion": version, "kind": kind}}));
+        let error = scene.inferscale(&["check", "-f", "-"], &manifest.to_string()).unwrap_err().to_string();
+        assert_has(&error, "has no scale subresource");
+        assert_has(&error, "1 error, 0 warnings");
+    }
+}
+
+#[test]
+fn check_and_explain_know_what_the_clusters_budget_holds_back() {
+    let scene = Scene::local("held-back", &[]);
+    crate::budget::create_budget(&scene, "held-back", 4, &[json!({})]);
+    scene.fleet_with("chat", 1, &Load::vllm(55.0), crate::controls::with_gpus("chat", 2));
+    scene.create(&on_queue("chat", json!({})));
+    scene.reports("chat", "ScalingLimited", "BudgetExhausted");
+    scene.until_ready("chat", 2);
+    let explained = || scene.inferscale(&["explain", "chat", "--direct"], "").unwrap();
+    scene.until("the shortfall", || {
+        explained().contains("it needs more and not fewer: the load asks for 6, and it gets 2")
+    });
+
+    let day =
+        json!({"schedules": [{"name": "day", "startTime": "09:00", "endTime": "17:00", "minReplicas": 3}]});
+    let said =
+        scene.inferscale(&["check", "--direct", "-f", "-"], &on_queue("chat", day).to_string()).unwrap();
+    assert_has(
+        &said,
+        "warning: spec.schedules[0].minReplicas: 3 needs 6 GPUs, but GPUBudget held-back has only 4",
+    );
+}

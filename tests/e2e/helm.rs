@@ -9,6 +9,8 @@ use testbed::{Client, Cluster, Options, Scratch, repository, run, tool};
 
 use crate::scene::assert_has;
 
+/// Where `scripts/e2e.sh` puts this version's image, and the last release's.
+pub const REPOSITORY: &str = "inferscale-e2e";
 const OPERATIONS: &str = "docs/operations.md";
 const CRDS: [&str; 2] = ["podautoscalers.autoscaling.aibrix.ai", "gpubudgets.autoscaling.inferscale.dev"];
 /// A field of each CRD's spec that the older chart lacks.
@@ -21,7 +23,7 @@ pub fn commands(page: &str, heading: &str) -> Vec<String> {
     let found: Vec<_> = section
         .take_while(|line| !line.starts_with('#'))
         .filter(|line| line.starts_with("    ") && line.trim_start().starts_with("helm "))
-        .map(|line| line.trim().replace("REPOSITORY", "inferscale"))
+        .map(|line| line.trim().replace("REPOSITORY", REPOSITORY))
         .collect();
     assert!(!found.is_empty(), "{page} has no helm command under `{heading}`");
     found

@@ -1,12 +1,12 @@
 //! Progress on standard error: a bar on a terminal of our own, and otherwise a line now and then.
 
 use std::cell::Cell;
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::cli::output;
 use crate::profile::Profile;
 use crate::text::{duration, number};
 
@@ -50,7 +50,6 @@ impl Progress {
     }
 
     fn say(&self, line: &str) {
-        // A closed standard error is no reason to lose the run.
-        let _ = self.bar.suspend(|| writeln!(std::io::stderr(), "{line}"));
+        self.bar.suspend(|| output::say(line));
     }
 }

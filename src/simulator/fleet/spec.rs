@@ -18,6 +18,7 @@ pub struct FleetSpec {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct MemberSpec {
     /// Named NAMESPACE/NAME.
     pub candidate: Candidate,

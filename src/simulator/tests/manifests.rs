@@ -14,7 +14,7 @@ use crate::api::manifest::parse;
 use crate::metrics::Table;
 
 pub fn reader() -> Reader {
-    Reader { table: Table::load(None).unwrap(), start: "2024-01-01T08:55:00Z".parse().unwrap() }
+    Reader { table: Table::load(None).unwrap() }
 }
 
 pub fn read(text: &str) -> Result<Candidate> {
@@ -83,7 +83,9 @@ fn a_latency_source_grows_an_overloaded_fleet() {
 fn schedules_follow_the_clock_from_the_given_start() {
     let schedule = "schedules: [{name: day, startTime: '09:00', endTime: '17:00', minReplicas: 5}]";
     let traffic = Traffic::of([0.0, 600.0].map(|at| Request { at, prompt: 10, output: 1 }));
-    let score = score(&candidate("num_requests_running", "10", schedule).unwrap(), &traffic, 1);
+    let mut given = candidate("num_requests_running", "10", schedule).unwrap();
+    given.set_start("2024-01-01T08:55:00Z".parse().unwrap());
+    let score = score(&reader().rewrite(&given, &given.design).unwrap(), &traffic, 1);
     assert_near(score.replica_hours * 3600.0, 300.0 + 5.0 * 300.0, 1e-9);
 }
 

@@ -43,8 +43,7 @@ fn run(traffic: &Traffic, setup: &Setup, initial: [u32; 2], max: [u32; 2]) -> Se
 }
 
 fn sample() -> (Reader, Candidate) {
-    let reader =
-        Reader { table: crate::metrics::Table::load(None).unwrap(), start: jiff::Timestamp::UNIX_EPOCH };
+    let reader = Reader { table: crate::metrics::Table::load(None).unwrap() };
     let mut file = crate::api::manifest::load(&testbed::repository("config/samples/prefill.yaml")).unwrap();
     let candidate = reader.read(file.autoscalers.remove(0)).unwrap();
     (reader, candidate)

@@ -18,8 +18,7 @@ fn the_samples_hold_steady_where_a_short_cooldown_on_a_queue_does_not() {
         burstiness: 1.0,
     };
     let traffic = Curve((0..).zip(rates).map(piece).collect()).generate(1.0, Lengths::default(), 1).unwrap();
-    let reader =
-        Reader { table: crate::metrics::Table::load(None).unwrap(), start: jiff::Timestamp::UNIX_EPOCH };
+    let reader = Reader { table: crate::metrics::Table::load(None).unwrap() };
     let names =
         ["demo", "apa", "hpa", "kpa", "llamacpp", "orca", "sglang", "slo", "tgi", "trtllm", "vllm", "xllm"];
     let oscillates = |name: &&str| {

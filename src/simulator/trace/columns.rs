@@ -22,6 +22,8 @@ const TIME: &[&str] = &[
     "date",
     "",
 ];
+/// These count only beside both lengths, and may be inside another object, as `response.body.created` is.
+const OTHER_TIME: &[&str] = &["timestamp", "starttime", "createdat", "created"];
 const PROMPT: &[&str] = &[
     "contexttokens",
     "prompttokens",
@@ -33,8 +35,6 @@ const PROMPT: &[&str] = &[
     "inputlen",
     "promptlen",
     "tokensin",
-    "prompt",
-    "input",
 ];
 const OUTPUT: &[&str] = &[
     "generatedtokens",
@@ -46,9 +46,10 @@ const OUTPUT: &[&str] = &[
     "numdecodetokens",
     "outputlen",
     "tokensout",
-    "completion",
-    "output",
 ];
+/// These may hold the text and not its length, so any of the names above comes first, however deep it is.
+const VAGUE_PROMPT: &[&str] = &["prompt", "input"];
+const VAGUE_OUTPUT: &[&str] = &["completion", "output"];
 const MODEL: &[&str] = &["model", "modelname", "requestmodel"];
 const COUNT: &[&str] = &["requests", "requestcount", "numrequests", "count"];
 
@@ -135,8 +136,10 @@ impl<'a> Header<'a> {
     /// `None` for a line that is no header, and an error for a header that is incomplete.
     pub fn columns(&self) -> Result<Option<Columns>> {
         let Self { names, keys, .. } = self;
-        let [prompt, output] = [PROMPT, OUTPUT].map(|known| self.position(known));
-        let missing = match (self.time(), prompt, output) {
+        let [prompt, output] = [(PROMPT, VAGUE_PROMPT), (OUTPUT, VAGUE_OUTPUT)]
+            .map(|(clear, vague)| self.position(clear).or_else(|| self.position(vague)));
+        let time = self.time().or_else(|| Some((prompt.and(output).and(self.position(OTHER_TIME))?, None)));
+        let missing = match (time, prompt, output) {
             (Some((time, unit)), Some(prompt), Some(output)) => {
                 let indexes = [time, prompt, output];
                 if let Some(&twice) = indexes.iter().find(|&&i| keys[i + 1..].contains(&keys[i])) {

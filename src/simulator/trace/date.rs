@@ -8,9 +8,9 @@ const ORDERS: [&str; 3] = ["%m %d %Y", "%d %m %Y", "%Y %m %d"];
 /// With a named month, a date has only one meaning.
 const NAMED_MONTHS: [&str; 3] = ["%d %b %Y", "%b %d %Y", "%Y %b %d"];
 
-/// The dates of one file. Only the days between them matter, so `01/02/2024` needs no decision until
-/// another date follows. If that is `02/02/2024`, the two are 1 day apart with the day first and 31 with
-/// the month first. The order that puts them closest then holds for the rest of the file.
+/// The dates of one file. The load depends only on the days between them, so `01/02/2024` needs no decision
+/// until another date follows. If that is `02/02/2024`, the two are 1 day apart with the day first and 31
+/// with the month first. The order that puts them closest then holds for the rest of the file.
 #[derive(Default)]
 pub struct Dates {
     /// The first row's date in each of the `ORDERS` that is still possible.
@@ -30,6 +30,11 @@ impl Dates {
             self.last = (text.to_owned(), closest);
         }
         Some(self.last.1)
+    }
+
+    /// The dates that the first row may have, in any of the orders that are still possible.
+    pub fn first_days(&self) -> impl Iterator<Item = Date> {
+        self.first.into_iter().flatten().flatten()
     }
 }
 
@@ -51,8 +56,9 @@ fn parse(text: &str) -> [Option<Date>; 3] {
 }
 
 pub struct TimeOfDay {
-    /// Since midnight UTC.
+    /// Since midnight, which is midnight UTC if it has an offset.
     pub seconds: f64,
+    pub has_offset: bool,
     /// The seconds after which the time wraps around: a day, or an hour if no hour is written.
     pub period: f64,
     /// Whether it was written without seconds.
@@ -70,19 +76,20 @@ impl TimeOfDay {
             let is_afternoon = half.meridiem() == Some(Meridiem::PM);
             (hour, rest) = (Some(hour? % 12 + 12 * i8::from(is_afternoon)), zone);
         }
-        // A zone's name counts as no offset, since it shifts every row alike.
+        // Any name but UTC's counts as no offset, since names such as CST have several meanings.
         let offset = match rest.trim_matches(|c: char| c.is_alphabetic() || c.is_whitespace()) {
-            "" => 0,
-            zone => ["%z", "%:::z"]
-                .into_iter()
-                .find_map(|format| BrokenDownTime::parse(format, zone).ok()?.offset())?
-                .seconds(),
+            "" => ["Z", "UTC", "GMT"].iter().any(|utc| rest.trim().eq_ignore_ascii_case(utc)).then_some(0),
+            zone => {
+                let mut formats = ["%z", "%:::z"].into_iter();
+                Some(formats.find_map(|format| BrokenDownTime::parse(format, zone).ok()?.offset())?.seconds())
+            }
         };
         let minutes = f64::from(hour.unwrap_or(0)) * 60.0 + f64::from(time.minute()?);
         let nanoseconds =
             f64::from(time.second().unwrap_or(0)) * 1e9 + f64::from(time.subsec_nanosecond().unwrap_or(0));
         Some(Self {
-            seconds: minutes * 60.0 + nanoseconds / 1e9 - f64::from(offset),
+            seconds: minutes * 60.0 + nanoseconds / 1e9 - f64::from(offset.unwrap_or(0)),
+            has_offset: offset.is_some(),
             period: if hour.is_some() { 86_400.0 } else { 3600.0 },
             whole_minute: time.second().is_none(),
         })

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::columns::{self, Columns, Header};
+use super::pages::Pages;
 use super::rows::Rows;
 use super::{Options, TimeUnit, Trace, text};
 use crate::simulator::Lengths;
@@ -26,8 +27,8 @@ pub enum Layout {
     Array,
     /// One object a line.
     Lines,
-    /// One object for the whole file, as in a benchmark's result.
-    Document,
+    /// Objects that are not one to a line: a benchmark's result, the pages of a log, or indented requests.
+    Documents,
 }
 
 impl Layout {
@@ -45,7 +46,9 @@ impl Layout {
         let is_benchmark = line.contains("\"input_lens\"") || line.contains("\"num_prompts\"");
         let goes_on = line == "{"
             || (is_cut && serde_json::from_str::<IgnoredAny>(line).is_err_and(|error| error.is_eof()));
-        Some(if is_benchmark || goes_on { Self::Document } else { Self::Lines })
+        // An API ends its reply with no line feed, so pages that are joined share a line.
+        let is_page = opening.starts_with("{\"data\":[");
+        Some(if is_benchmark || is_page || goes_on { Self::Documents } else { Self::Lines })
     }
 
     /// Reads `text`, which begins at line `first_line` of its file.
@@ -53,7 +56,7 @@ impl Layout {
         match self {
             Self::Array => read_array(text, options),
             Self::Lines => read_lines(text, first_line, options),
-            Self::Document => read_document(text, options),
+            Self::Documents => read_documents(text, options),
         }
     }
 }
@@ -85,9 +88,14 @@ struct Objects<'a> {
     found: Option<([Option<String>; 6], Rows)>,
     /// The objects before that, and what the first of them lacked.
     strangers: (u64, Option<anyhow::Error>),
+    pages: Pages,
 }
 
-impl Objects<'_> {
+impl<'a> Objects<'a> {
+    fn new(options: &'a Options) -> Self {
+        Self { options, found: None, strangers: (0, None), pages: Pages::default() }
+    }
+
     fn push(&mut self, json: &str) -> Result<()> {
         let mut fields = Fields::new();
         let not_an_object = |error| anyhow!("not a JSON object ({error}); write one request a line");
@@ -99,7 +107,11 @@ impl Objects<'_> {
         let Some((key, list)) = list.and_then(|key| fields.remove_entry(key)) else {
             return self.push_fields(&fields, false);
         };
-        for request in serde_json::from_str::<Vec<&RawValue>>(list.get())? {
+        let requests = serde_json::from_str::<Vec<&RawValue>>(list.get())?;
+        if key == "data" {
+            self.pages.add(json, requests.len());
+        }
+        for request in requests {
             let mut fields = fields.clone();
             flatten(request.get(), "", 0, &mut fields).map_err(not_an_object)?;
             self.push_fields(&fields, key != "data")?;
@@ -140,12 +152,16 @@ impl Objects<'_> {
     }
 
     fn finish(self) -> Result<Trace> {
-        self.found.ok_or_else(|| self.strangers.1.unwrap_or(anyhow!("the trace is empty")))?.1.finish()
+        let (_, rows) =
+            self.found.ok_or_else(|| self.strangers.1.unwrap_or(anyhow!("the trace is empty")))?;
+        let mut trace = rows.finish()?;
+        trace.notes.extend(self.pages.note());
+        Ok(trace)
     }
 }
 
 fn read_lines(mut text: impl BufRead, first_line: usize, options: &Options) -> Result<Trace> {
-    let (mut objects, mut line) = (Objects { options, found: None, strangers: (0, None) }, Vec::new());
+    let (mut objects, mut line) = (Objects::new(options), Vec::new());
     for number in first_line.. {
         if !text::read_line(&mut text, &mut line).with_context(|| format!("line {number}"))? {
             break;
@@ -180,40 +196,51 @@ impl<'de> Visitor<'de> for &mut Objects<'_> {
 }
 
 fn read_array(text: impl Read, options: &Options) -> Result<Trace> {
-    let mut objects = Objects { options, found: None, strangers: (0, None) };
+    let mut objects = Objects::new(options);
     let mut json = serde_json::Deserializer::from_reader(text);
     json.deserialize_seq(&mut objects).and_then(|()| json.end())?;
     objects.finish()
 }
 
+/// The fields that tell a benchmark's result and a range query's from a request.
 #[derive(Deserialize)]
-struct Benchmark {
+struct Document<'a> {
+    num_prompts: Option<IgnoredAny>,
     start_times: Option<Vec<f64>>,
     input_lens: Option<Vec<u32>>,
     output_lens: Option<Vec<u32>>,
-    data: Option<IgnoredAny>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
 }
 
-/// One object that is no request, or that takes more than a line.
-fn read_document(text: impl Read, options: &Options) -> Result<Trace> {
-    let mut json = serde_json::Deserializer::from_reader(text);
-    let document = Benchmark::deserialize(&mut json)
-        .map_err(|error| anyhow!("not a JSON object ({error}); write one request a line"))?;
-    ensure!(
-        json.end().is_ok(),
-        "more follows the first JSON object; keep one run of a benchmark, or write one request a line"
-    );
-    ensure!(
-        document.data.is_none(),
-        "this is a reply of an API; for LiteLLM's, pass it through jq -c '.data[]', and give a range query's to --rates"
-    );
-    let Benchmark { start_times: Some(times), input_lens: Some(prompts), output_lens: Some(outputs), .. } =
+fn read_documents(text: impl Read, options: &Options) -> Result<Trace> {
+    let not_an_object = |error| anyhow!("not a JSON object ({error}); write one request a line");
+    let mut objects = Objects::new(options);
+    let mut all = serde_json::Deserializer::from_reader(text).into_iter::<Box<RawValue>>();
+    for number in 1.. {
+        let Some(json) = all.next().transpose().map_err(not_an_object)? else { break };
+        let document: Document = serde_json::from_str(json.get()).map_err(not_an_object)?;
+        if document.num_prompts.is_some() || document.input_lens.is_some() {
+            ensure!(
+                number == 1 && all.next().is_none(),
+                "the file holds more than a benchmark's result; keep one run of a benchmark, or write one request a line"
+            );
+            return read_benchmark(document, options);
+        }
+        ensure!(
+            !document.data.is_some_and(|data| data.get().contains("\"resultType\"")),
+            "this is the result of a Prometheus query; give it to --rates"
+        );
+        objects.push(json.get()).with_context(|| format!("object {number}"))?;
+    }
+    objects.finish()
+}
+
+fn read_benchmark(document: Document, options: &Options) -> Result<Trace> {
+    let Document { start_times: Some(times), input_lens: Some(prompts), output_lens: Some(outputs), .. } =
         document
     else {
-        bail!(
-            "{}. A result of `vllm bench serve` needs --save-detailed, and one of a range query goes to --rates",
-            columns::EXPECTED
-        );
+        bail!("this result of `vllm bench serve` has no single requests; run it again with --save-detailed");
     };
     ensure!(
         times.len() == prompts.len() && times.len() == outputs.len(),

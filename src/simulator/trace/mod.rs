@@ -5,9 +5,12 @@
 mod columns;
 mod date;
 mod json;
+mod local;
 mod number;
+mod pages;
 mod rates;
 mod rows;
+mod start;
 mod table;
 mod text;
 mod time;
@@ -20,9 +23,11 @@ use std::io::{BufRead, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use jiff::tz::TimeZone;
 
 use self::columns::Header;
-pub use self::rates::Rates;
+pub use self::rates::{Rates, ReadCurve};
+pub use self::start::Start;
 pub use self::text::open;
 pub use self::time::TimeUnit;
 use super::traffic::Traffic;
@@ -33,6 +38,8 @@ const HEADER_LINES: usize = 50;
 #[derive(Clone, Default)]
 pub struct Options {
     pub time_unit: Option<TimeUnit>,
+    /// The zone of dates and times that have no offset.
+    pub zone: Option<TimeZone>,
     /// Keep only this many seconds, counted from the first row, which in some logs is the newest.
     pub seconds: Option<f64>,
     /// Keep only this model's requests.
@@ -41,6 +48,8 @@ pub struct Options {
 
 pub struct Trace {
     pub traffic: Traffic,
+    /// When its earliest request came.
+    pub start: Start,
     /// What the reader had to assume, for the report to repeat.
     pub notes: Vec<String>,
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::columns::Header;
 use super::time::Clock;
-use super::{HEADER_LINES, TimeUnit, number, quote, table, text};
+use super::{HEADER_LINES, Options, Start, number, quote, table, text};
 use crate::simulator::curve::{Curve, Piece};
 use crate::simulator::{MAX_SECONDS, seconds};
 use crate::text::{clip, count};
@@ -46,6 +47,17 @@ pub struct Rates {
     series: usize,
     /// The values are the requests of each row, and not a second.
     are_counts: bool,
+    /// The moment of that origin.
+    start: Start,
+    notes: Vec<String>,
+}
+
+pub struct ReadCurve {
+    /// From its first value on.
+    pub curve: Curve,
+    pub start: Start,
+    /// What was assumed of it.
+    pub notes: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -67,7 +79,7 @@ struct Series {
 }
 
 impl Rates {
-    pub fn read(input: impl Read, unit: Option<TimeUnit>) -> Result<Self> {
+    pub fn read(input: impl Read, options: &Options) -> Result<Self> {
         let (mut text, mut line, mut rates) = (text::open(input)?, Vec::new(), Self::default());
         if text.fill_buf()?.trim_ascii_start().starts_with(b"{") {
             return rates.add_reply(text.take(MAX_JSON_BYTES)).map(|()| rates);
@@ -77,7 +89,8 @@ impl Rates {
             for separator in table::SEPARATORS {
                 let names = table::split(&String::from_utf8_lossy(&line), separator);
                 if let Some((time, stated)) = Header::new(&names).time().filter(|_| names.len() > 1) {
-                    rates.add_table(text, separator, number, &names, (time, unit.or(stated)))?;
+                    let clock = Clock::new(options.time_unit.or(stated), options.zone.clone(), false).exact();
+                    rates.add_table(text, separator, number, &names, (time, clock))?;
                     return Ok(rates);
                 }
             }
@@ -89,6 +102,7 @@ impl Rates {
         let reply: Reply = serde_json::from_reader(json)
             .map_err(|error| anyhow!("it is not the result of a range query ({error}); use query_range"))?;
         ensure!(reply.error.is_empty(), "the query failed: {}", clip(&reply.error, 300));
+        self.start = Start::exact(Timestamp::UNIX_EPOCH);
         self.series = self.series.max(reply.data.result.len());
         for (at, value) in reply.data.result.iter().flat_map(|series| &series.values) {
             self.add(*at, rate(value)?)?;
@@ -102,7 +116,7 @@ impl Rates {
         separator: u8,
         header: usize,
         names: &[String],
-        (time, unit): (usize, Option<TimeUnit>),
+        (time, mut clock): (usize, Clock),
     ) -> Result<()> {
         let columns = Header::new(names);
         let counted = columns.count();
@@ -115,7 +129,7 @@ impl Rates {
             |place| vec![place],
         );
         (self.series, self.are_counts) = (places.len(), counted.is_some());
-        let mut clock = Clock::new(unit, false).exact();
+        let mut rows = BTreeMap::<i64, u32>::new();
         table::rows(text, separator, (header, names.len()), |record| {
             let when = table::cell(record, time);
             if when.is_empty() || table::is_total(&when) || when == names[time].trim() {
@@ -124,6 +138,7 @@ impl Rates {
             let at = clock.read(&when).with_context(|| {
                 format!("the time is {}; write a date such as 2024-05-10 18:15:00", quote(&when))
             })?;
+            *rows.entry(millis(at)).or_default() += 1;
             places.iter().try_for_each(|place| {
                 let cell = table::cell(record, *place);
                 // A unit says what the name does not.
@@ -136,11 +151,28 @@ impl Rates {
             .first_key_value()
             .zip(self.points.last_key_value())
             .map_or(0, |(first, last)| last.0.saturating_sub(*first.0));
-        clock.assumptions(span as f64 / 1e3, 0).map(drop)
+        clock.assumptions(span as f64 / 1e3, 0)?;
+
+        // Series that follow one another give every time the same number of rows. An hour that repeats does not.
+        let fewest = rows.values().copied().min().unwrap_or(0);
+        let repeated: Vec<_> = rows.iter().filter(|(_, rows)| **rows > fewest).map(|(at, _)| *at).collect();
+        let reach = repeated.first().zip(repeated.last()).map(|(first, last)| last.saturating_sub(*first));
+        self.notes.extend(clock.check_local_times(Some(reach.is_some_and(|reach| reach < millis(3600.0))))?);
+        if !repeated.is_empty() {
+            let times = if repeated.len() == 1 {
+                "1 time has".into()
+            } else {
+                format!("{} times have", repeated.len())
+            };
+            self.notes
+                .push(format!("{times} more rows than the others, and the rows of each were added up."));
+        }
+        self.start = clock.start();
+        Ok(())
     }
 
     fn add(&mut self, at: f64, rate: Option<f64>) -> Result<()> {
-        let sum = self.points.entry((at * 1e3).round() as i64).or_default();
+        let sum = self.points.entry(millis(at)).or_default();
         *sum = rate.map(|rate| rate + sum.unwrap_or(0.0)).or(*sum);
         ensure!(
             self.points.len() <= MAX_POINTS,
@@ -149,8 +181,7 @@ impl Rates {
         Ok(())
     }
 
-    /// The curve from its first value on, and what was assumed of it.
-    pub fn into_curve(self, burstiness: f64) -> Result<(Curve, Vec<String>)> {
+    pub fn into_curve(self, burstiness: f64) -> Result<ReadCurve> {
         let known: Vec<_> =
             self.points.iter().filter_map(|(at, rate)| Some((*at as f64 / 1e3, (*rate)?))).collect();
         ensure!(
@@ -183,8 +214,13 @@ impl Rates {
             (missing > 0.0)
                 .then(|| format!("It has no value for {}; there the rate before stands.", seconds(missing))),
         );
-        Ok((Curve(known.iter().zip(ends).map(piece).collect()), notes))
+        let curve = Curve(known.iter().zip(ends).map(piece).collect());
+        Ok(ReadCurve { curve, start: self.start.plus(origin), notes: [notes, self.notes].concat() })
     }
+}
+
+fn millis(seconds: f64) -> i64 {
+    (seconds * 1e3).round() as i64
 }
 
 /// `2.5`, `2,5`, `1.2K req/s` or `90 rpm`; nothing for a gap.
@@ -217,7 +253,8 @@ mod tests {
     use super::*;
 
     fn curve(text: &str) -> Result<(Vec<[f64; 3]>, String)> {
-        let (curve, notes) = Rates::read(text.as_bytes(), None)?.into_curve(1.0)?;
+        let ReadCurve { curve, notes, .. } =
+            Rates::read(text.as_bytes(), &Options::default())?.into_curve(1.0)?;
         Ok((curve.0.iter().map(|piece| [piece.start, piece.end, piece.rate]).collect(), notes.join(" ")))
     }
 

@@ -41,7 +41,7 @@ impl Rows {
             "the trace has no model column; leave out --model"
         );
         Ok(Self {
-            clock: Clock::new(options.time_unit.or(columns.unit), columns.mooncake),
+            clock: Clock::new(options.time_unit.or(columns.unit), options.zone.clone(), columns.mooncake),
             recorder: Recorder::new()?,
             options: options.clone(),
             empty_reply_is_failure: columns.empty_reply_is_failure,
@@ -105,6 +105,7 @@ impl Rows {
         );
         let traffic = self.recorder.finish()?;
         let mut notes = self.clock.assumptions(last - first, traffic.len())?;
+        notes.extend(self.clock.check_local_times(None)?);
         for (rows, what) in [
             (self.of_other_models, "for other models"),
             (self.failed, "of failed calls, with no tokens"),
@@ -122,6 +123,6 @@ impl Rows {
             let (requests, tokens) = (count(self.without_output, "request"), Lengths::default().output);
             notes.push(format!("{requests} had no output length, and got {tokens} tokens."));
         }
-        Ok(Trace { traffic, notes })
+        Ok(Trace { traffic, start: self.clock.start().plus(first), notes })
     }
 }

@@ -1,6 +1,7 @@
 use std::io::Write;
 
 use proptest::prelude::*;
+use serde_json::json;
 
 use super::*;
 use crate::test_support::{seeded, shared_files};
@@ -254,7 +255,8 @@ fn a_file_that_would_be_misread_is_refused() {
         ),
         ("time,requests\n0,40\n".to_owned(), "give it to --rates"),
         ("{\"input_lens\": []}\n".repeat(2), "keep one run"),
-        ("{\n\"data\": []}".to_owned(), "jq -c"),
+        ("{\n\"data\": {\"resultType\": \"matrix\"}}".to_owned(), "give it to --rates"),
+        ("{\"num_prompts\": 3}".to_owned(), "--save-detailed"),
         (format!("{header}1,5,5,\"a\n{}", rows(3)), "line 3: a quote opens here"),
         (format!("{header}1,5,5,\"a\n{}9,5,5,b\"\n", rows(3)), "line 3: a quote opens here"),
         (format!("{header}1,5,5,\"a\n{}", rows(200_000)), "line 3: a quote opens here"),
@@ -263,4 +265,80 @@ fn a_file_that_would_be_misread_is_refused() {
         assert!(error.contains(expected), "{error}");
     }
     assert_eq!(read_with(&format!("{header}1,5,5,\"two\nlines, of prose\"\n"), None).unwrap().0.len(), 2);
+}
+
+#[test]
+fn replies_of_the_openai_api_are_read_however_they_are_wrapped() {
+    let shapes: [fn(u32, u32, u32) -> serde_json::Value; 4] = [
+        |at, i, o| json!({"id": "a", "created": at, "choices": [], "usage": {"prompt_tokens": i, "completion_tokens": o}}),
+        |at, i, o| json!({"created": at, "prompt": "hi", "usage": {"prompt_tokens": i, "completion_tokens": o, "prompt_tokens_details": {"cached_tokens": 7}}}),
+        |at, i, o| json!({"created_at": at, "output": [{"text": "hi"}], "usage": {"input_tokens": i, "output_tokens": o}}),
+        |at, i, o| json!({"custom_id": "a", "response": {"body": {"created": at, "usage": {"prompt_tokens": i, "completion_tokens": o}}}}),
+    ];
+    for shape in shapes {
+        let [a, b] = [shape(1_767_607_200, 10, 1), shape(1_767_607_202, 20, 2)];
+        for text in [format!("{a}\n{b}\n"), format!("{a:#}\n{b:#}\n"), format!("[{a}, {b}]")] {
+            assert_eq!(
+                read_with(&text, None).expect(&text),
+                (vec![(0.0, 10, 1), (2.0, 20, 2)], String::new())
+            );
+        }
+    }
+}
+
+#[test]
+fn a_log_that_lacks_some_of_its_pages_gets_a_note() {
+    let data = |second: u32| json!([{"startTime": format!("2026-01-05T10:00:0{second}Z"), "prompt_tokens": 5, "completion_tokens": 5}]);
+    let page =
+        |page: u32| json!({"data": data(page), "total": 4, "page": page, "page_size": 1, "total_pages": 4});
+    let pages = |numbers: &[u32], between: &str| {
+        numbers.iter().map(|number| page(*number).to_string()).collect::<Vec<_>>().join(between)
+    };
+    for (text, requests, note) in [
+        (pages(&[1], ""), 1, "only 1 of the log's 4 pages"),
+        (format!("{:#}\n", page(1)), 1, "only 1 of the log's 4 pages"),
+        (pages(&[1, 2, 4], "\n"), 3, "only 3 of the log's 4 pages"),
+        (format!("[{}]", pages(&[3, 4], ",")), 2, "only 2 of the log's 4 pages"),
+        (json!({"total": 9, "data": data(1)}).to_string(), 1, "only 1 of the log's 9 rows"),
+        (json!({"data": data(1), "has_more": true}).to_string(), 1, "only the log's first pages"),
+        (pages(&[1, 2, 3, 4], "\n"), 4, ""),
+        (pages(&[4, 3, 2, 1], ""), 4, ""),
+    ] {
+        let (rows, notes) = read_with(&text, None).expect(&text);
+        assert!(
+            rows.len() == requests && notes.contains(note) && notes.is_empty() == note.is_empty(),
+            "{text}: {notes}"
+        );
+    }
+}
+
+#[test]
+fn a_load_starts_at_its_earliest_row_however_the_time_is_spelt() {
+    use start::Dating::{Ambiguous, Exact, NoDate, NoZone};
+    let paris = Options { zone: TimeZone::get("Europe/Paris").ok(), ..Options::default() };
+    let (plain, days) =
+        (Options::default(), Options { time_unit: Some(TimeUnit::Days), ..Options::default() });
+    for (times, options, start, dating) in [
+        (["2027-11-26 09:00:00", "2027-11-26 09:01:00"], &plain, "2027-11-26T09:00:00Z", NoZone),
+        (["2027-11-26 09:01:00", "2027-11-26 09:00:00"], &paris, "2027-11-26T08:00:00Z", Exact),
+        (["2027-11-26T09:00:00-05:00", "2027-11-26T14:01:00Z"], &paris, "2027-11-26T14:00:00Z", Exact),
+        (["1827219600000", "1827219660000"], &paris, "2027-11-26T09:00:00Z", Exact),
+        (["46717.375", "46717.5"], &days, "2027-11-26T09:00:00Z", NoZone),
+        (["05.01.2026 09:00:00", "06.01.2026 09:00:00"], &paris, "2026-01-05T08:00:00Z", Exact),
+        (["05.01.2026 09:00:00", "05.01.2026 10:00:00"], &plain, "2024-01-01T00:00:00Z", Ambiguous),
+        (["09:00:00", "09:01:00"], &paris, "2024-01-01T08:00:00Z", NoDate),
+        (["500", "560"], &plain, "2024-01-01T00:00:00Z", NoDate),
+    ] {
+        let expected = Start { time: start.parse().unwrap(), dating };
+        let table =
+            |header: &str, cells: &str| format!("{header}\n{},{cells}\n{},{cells}\n", times[0], times[1]);
+        let trace = read(table("time,prompt,output", "1,1").as_bytes(), options.clone()).unwrap();
+        let curve =
+            Rates::read(table("Time,rate", "1").as_bytes(), options).unwrap().into_curve(1.0).unwrap();
+        assert_eq!([trace.start, curve.start], [expected; 2], "{times:?}");
+    }
+    let reply =
+        r#"{"data": {"result": [{"values": [[1827219540, "NaN"], [1827219600, "1"], [1827219660, "1"]]}]}}"#;
+    let curve = Rates::read(reply.as_bytes(), &plain).unwrap().into_curve(1.0).unwrap();
+    assert_eq!(curve.start, Start::exact("2027-11-26T09:00:00Z".parse().unwrap()));
 }

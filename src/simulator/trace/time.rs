@@ -1,11 +1,19 @@
 //! Reads the time column, as seconds since its first row.
 
 use anyhow::{Result, bail};
+use jiff::Timestamp;
+use jiff::civil::{Date, date};
+use jiff::tz::TimeZone;
 
 use super::date::{Dates, TimeOfDay};
+use super::local::{LocalTimes, on};
 use super::number;
+use super::start::{Dating, Start};
 
 const DAY: f64 = 86_400.0;
+/// A spreadsheet's serial dates of the years 2000 to 2099, and the day from which they count.
+const SERIAL_DATES: std::ops::Range<f64> = 36_526.0..73_050.0;
+const SERIAL_ORIGIN: Date = date(1899, 12, 30);
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum TimeUnit {
@@ -44,9 +52,12 @@ enum Origin {
     },
     Date {
         seconds: f64,
+        has_offset: bool,
     },
     /// A time of day with no date, which wraps around.
     TimeOfDay {
+        /// Since midnight, if an hour was written.
+        first: Option<f64>,
         previous: f64,
         elapsed: f64,
     },
@@ -63,11 +74,12 @@ pub struct Clock {
     whole_minutes: bool,
     is_exact: bool,
     dates: Dates,
+    local: LocalTimes,
     random: fastrand::Rng,
 }
 
 impl Clock {
-    pub fn new(stated: Option<TimeUnit>, mooncake: bool) -> Self {
+    pub fn new(stated: Option<TimeUnit>, zone: Option<TimeZone>, mooncake: bool) -> Self {
         Self {
             stated,
             mooncake,
@@ -77,6 +89,7 @@ impl Clock {
             whole_minutes: false,
             is_exact: false,
             dates: Dates::default(),
+            local: LocalTimes::new(zone),
             random: fastrand::Rng::with_seed(0),
         }
     }
@@ -91,24 +104,30 @@ impl Clock {
         let Some((before, _)) = cell.split_once(':') else { return self.read_number(cell) };
         let (date, time) = cell.split_at(before.trim_end_matches(|c: char| c.is_ascii_digit()).len());
         let days = if date.is_empty() { None } else { Some(self.dates.days_since_first(date)?) };
-        let TimeOfDay { mut seconds, period, whole_minute } = TimeOfDay::parse(time)?;
+        let TimeOfDay { mut seconds, has_offset, period, whole_minute } = TimeOfDay::parse(time)?;
         if whole_minute && !self.is_exact {
             // Taken as written, a minute of traffic would arrive in one instant.
             self.whole_minutes = true;
             seconds += self.random.f64() * 60.0;
         }
+        let first_day = self.certain_first_day();
         let origin = self.origin.get_or_insert(match days {
-            Some(_) => Origin::Date { seconds },
-            None => Origin::TimeOfDay { previous: seconds, elapsed: 0.0 },
+            Some(_) => Origin::Date { seconds, has_offset },
+            None => Origin::TimeOfDay {
+                first: (period == DAY).then_some(seconds),
+                previous: seconds,
+                elapsed: 0.0,
+            },
         });
         match (origin, days) {
-            (Origin::Date { seconds: start }, Some(days)) if period == DAY => {
-                Some(f64::from(days) * DAY + (seconds - *start))
+            (Origin::Date { seconds: start, .. }, Some(days)) if period == DAY => {
+                let time = f64::from(days) * DAY + seconds;
+                Some(if has_offset { time } else { self.local.steady(time, first_day) } - *start)
             }
-            (Origin::TimeOfDay { previous, elapsed }, None) => {
+            (Origin::TimeOfDay { previous, elapsed, .. }, None) => {
                 let forward = seconds - std::mem::replace(previous, seconds);
                 *elapsed += forward - (forward / period).round() * period;
-                Some(*elapsed)
+                Some(if has_offset { *elapsed } else { self.local.steady(*elapsed, None) })
             }
             _ => None,
         }
@@ -132,9 +151,62 @@ impl Clock {
         let usual = if self.mooncake { TimeUnit::Ms } else { TimeUnit::S };
         let unit = self.stated.or(TimeUnit::of_unix_time(value)).unwrap_or(usual);
         match *self.origin.get_or_insert(Origin::Number { value, unit }) {
+            Origin::Number { value: first, unit: TimeUnit::Days } if SERIAL_DATES.contains(&first) => Some(
+                self.local.steady((value - first.floor()) * DAY, self.certain_first_day())
+                    - first.fract() * DAY,
+            ),
             Origin::Number { value: first, unit } => Some(unit.seconds(value - first)),
             _ => None,
         }
+    }
+
+    /// The dates that the first row may have.
+    fn first_days(&self) -> impl Iterator<Item = Date> {
+        let serial = match self.origin {
+            Some(Origin::Number { value, unit: TimeUnit::Days }) if SERIAL_DATES.contains(&value) => {
+                on(SERIAL_ORIGIN, value.floor() * DAY).map(Date::from)
+            }
+            _ => None,
+        };
+        self.dates.first_days().chain(serial)
+    }
+
+    fn certain_first_day(&self) -> Option<Date> {
+        let mut days = self.first_days();
+        days.next().filter(|first| days.all(|other| other == *first))
+    }
+
+    /// The first row's moment.
+    pub fn start(&self) -> Start {
+        let local = |day: Date, seconds: f64| {
+            let dating = if self.local.has_zone() { Dating::Exact } else { Dating::NoZone };
+            Some(Start { time: self.local.moment(day, seconds)?, dating })
+        };
+        let start = match (&self.origin, self.certain_first_day()) {
+            (Some(Origin::Date { seconds, has_offset: false }), Some(day)) => local(day, *seconds),
+            (Some(Origin::Date { seconds, has_offset: true }), Some(day)) => {
+                on(day, *seconds).and_then(|time| TimeZone::UTC.to_timestamp(time).ok()).map(Start::exact)
+            }
+            (Some(Origin::Date { .. }), None) => {
+                Some(Start { dating: Dating::Ambiguous, ..Start::default() })
+            }
+            (Some(Origin::Number { value, .. }), Some(day)) => local(day, value.fract() * DAY),
+            (Some(Origin::Number { value, unit }), None) => Some(unit.seconds(*value))
+                .filter(|unix| (1e9..1e10).contains(unix))
+                .map(|unix| Start::exact(Timestamp::UNIX_EPOCH).plus(unix)),
+            (Some(Origin::TimeOfDay { first, .. }), _) => first
+                .and_then(|seconds| local(Start::USUAL_DAY, seconds))
+                .map(|start| Start { dating: Dating::NoDate, ..start }),
+            (None, _) => None,
+        };
+        start.unwrap_or_default()
+    }
+
+    /// As [`LocalTimes::check`].
+    pub fn check_local_times(&self, has_doubled_hour: Option<bool>) -> Result<Option<String>> {
+        let mut days: Vec<_> = self.first_days().collect();
+        days.dedup();
+        self.local.check(&days, has_doubled_hour)
     }
 
     /// What was assumed of a trace that spans `seconds`, or an error where a guess would be unsafe.
@@ -148,8 +220,7 @@ impl Clock {
         }
         let mut notes = Vec::new();
         if let (Some(Origin::Number { value, unit }), None) = (&self.origin, self.stated) {
-            // The serial dates of the years 2000 to 2099.
-            if (36_526.0..73_050.0).contains(value) && value.fract() != 0.0 && seconds <= 31.0 {
+            if SERIAL_DATES.contains(value) && value.fract() != 0.0 && seconds <= 31.0 {
                 bail!(
                     "times such as {value} could be seconds or a spreadsheet's serial dates; \
                      pass --time-unit s or --time-unit days"

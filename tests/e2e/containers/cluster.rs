@@ -6,10 +6,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use testbed::{Client, repository, run};
 
+use crate::helm::REPOSITORY;
 use crate::scene::Scene;
 
-/// Where `scripts/e2e.sh` puts this version's image, and the last release's.
-pub const REPOSITORY: &str = "inferscale-e2e";
 pub const CONTROLLER_PODS: &str = "/api/v1/namespaces/inferscale/pods";
 
 fn setting(name: &str) -> PathBuf {

@@ -1,15 +1,7 @@
 //! The README's commands, and what they leave running.
 
-use testbed::repository;
-
-<<<<<<< HEAD
-use testbed::docker::docker;
-use testbed::run;
-
-use super::*;
-=======
 use super::cluster::*;
->>>>>>> 26cc3bf (wip)
+use crate::helm::{REPOSITORY, Shell, commands};
 use crate::scene::*;
 
 #[test]
@@ -19,17 +11,10 @@ fn the_readmes_command_installs_two_ready_pods_that_can_scale_and_little_else() 
     remove_release();
     client.create_namespace("inferscale").unwrap();
     restrict(&client, "inferscale");
-<<<<<<< HEAD
-    crate::helm::Shell::new(&client, "helm").install(&crate::helm::commands("README.md", "## Install"));
-    client
-        .kubectl(&["-n", "inferscale", "rollout", "status", "deployment/inferscale", "--timeout=120s"], "")
-        .unwrap();
-=======
-    shell(&repository(""), &documented(&repository("README.md"), &["helm install"]));
+    Shell::new(&client, "helm").install(&commands("README.md", "## Install"));
     await_controller(&client);
     let deployment = client.get(&testbed::manifests::deployment_path("inferscale", "inferscale")).unwrap();
     assert_eq!(deployment["status"]["readyReplicas"], 2);
->>>>>>> 26cc3bf (wip)
     crate::chart::can_scale_and_little_else(&client);
 }
 

@@ -183,7 +183,11 @@ impl Slo {
             forecast,
             wanted,
             steps,
-            within_objective: self.compliance.late_share().map(|late| 1.0 - late),
+            within_objective: self
+                .compliance
+                .late_share()
+                .filter(|_| seen.pods.answered > 0)
+                .map(|late| 1.0 - late),
             as_partner,
             late_without_queueing: self.compliance.unattainable(objective),
         }
