@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::Lifecycle;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
-use super::containers::{ContainerFailure, ContainerStatus};
 use super::command_line::CommandLine;
+use super::containers::{ContainerFailure, ContainerStatus};
 use super::{Devices, Shutdown};
 use crate::api::{Port, parse_quantity};
 use crate::core;

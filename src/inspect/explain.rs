@@ -129,7 +129,11 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         bounds.schedule.as_ref().map(|name| format!(" under schedule {name}")).unwrap_or_default();
     let settings = &config.settings;
     let seeing = || decision.sources.iter().filter_map(|advice| Some((advice, advice.working.as_ref()?)));
-    let thresholds = |advice: &Advice| settings.thresholds(advice.target, decision.desired);
+    // Lost pods keep their place, but the load is measured against the others.
+    let replies = decision.sources.iter().filter_map(|advice| advice.pods);
+    let lost = replies.chain(decision.plan.iter().map(|plan| plan.pods)).map(|pods| pods.lost).max();
+    let usable = decision.desired.saturating_sub(lost.unwrap_or(0));
+    let thresholds = |advice: &Advice| settings.thresholds(advice.target, usable);
     let stays = |cooldown: Duration| {
         if cooldown.is_zero() {
             String::new()
@@ -147,9 +151,9 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
     // The size that the load asks for, before any rule.
     let of_objective = decision.plan.iter().filter(|plan| plan.pods.answered > 0).map(|plan| plan.wanted);
     let wanted = seeing().map(|(_, working)| working.wanted).chain(of_objective).max();
-    let wants_fewer = wanted.is_some_and(|wanted| wanted < decision.desired);
-    let held_by = decision.last_step().filter(|step| step.rule != Rule::Tolerance);
-    let shortfall = wanted.filter(|wanted| *wanted > decision.desired).zip(held_by);
+    let wants_fewer = wanted.is_some_and(|wanted| wanted < usable);
+    let held_by = decision.last_step().filter(|step| !matches!(step.rule, Rule::Tolerance | Rule::LostPods));
+    let shortfall = wanted.filter(|wanted| *wanted > usable).zip(held_by);
 
     let total = decision.plan.as_ref().map(|plan| match plan.sizing {
         Some(sizing) => format!("(now {})", number(sizing.total)),
@@ -165,7 +169,7 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
     } else if wanted.is_none() {
         format!("{} must have a value", blind.join(" or "))
     } else if let Some(total) = &total {
-        format!("the total must pass {} {total}", decision.desired)
+        format!("the total must pass {usable} {total}")
     } else {
         let each = seeing().map(|(advice, working)| {
             format!(
@@ -183,10 +187,7 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         .max_by_key(|(left, _)| *left);
     let down = match waiting {
         _ if let Some((wanted, _)) = shortfall => {
-            format!(
-                "it needs more and not fewer: the load asks for {wanted}, and it gets {}",
-                decision.desired
-            )
+            format!("it needs more and not fewer: the load asks for {wanted}, and it gets {usable}")
         }
         _ if decision.desired <= bounds.min => {
             format!("lower minReplicas, which is {}{of_schedule}", bounds.min)
@@ -202,7 +203,7 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         ),
         _ if let Some(total) = &total => match decision.last_step().filter(|_| wants_fewer) {
             Some(step) => format!("the load is low enough; it is held by {}", step.by),
-            None => format!("the total must fall below {} {total}", decision.desired.saturating_sub(1)),
+            None => format!("the total must fall below {} {total}", usable.saturating_sub(1)),
         },
         _ => {
             let each = seeing().map(|(advice, working)| {
@@ -262,6 +263,23 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn lost_pods_are_no_part_of_the_total_that_would_move_the_fleet() {
+        let source =
+            json!({"metricSourceType": "pod", "port": "8000", "targetMetric": "q", "targetValue": "10"});
+        let spec = json!({"scaleTargetRef": {"kind": "Deployment", "name": "chat"}, "scalingStrategy": "HPA",
+            "maxReplicas": 20, "metricsSources": [source]});
+        let config = Config::parse(&Metadata::default(), &spec).0.unwrap();
+        let working =
+            json!({"measured": 40, "total": 40, "mean": 40, "windowSeconds": 60, "wanted": 4, "steps": []});
+        let pods = json!({"answered": 2, "silent": 0, "warming": 0, "lost": 2});
+        let decision = json!({"current": 6, "desired": 6, "steps": [{"rule": "LostPods", "replicas": 6, "by": ""}],
+            "sources": [{"metric": "q", "target": 10, "pods": pods, "working": working}]});
+        let lines = to_move(config.main(), &serde_json::from_value(decision).unwrap(), 0);
+        assert_eq!(lines[0], "up: q must average above 44 in total (now 40)");
+        assert!(lines[1].starts_with("down: q must average 30 or less"), "{lines:?}");
     }
 
     #[test]
