@@ -42,16 +42,16 @@ fn the_overload_beside_two_lost_pods_is_ordered_once_and_they_are_named() {
         scene.reports(name, "PodsHealthy", "NoPodInTrouble");
         scene.load(name, &never_starting(Load::vllm(40.0)));
 
-        let lost = scene.pod_names(name)[..2].to_vec();
+        let mut alive = scene.pod_names(name);
+        let lost = alive.split_off(2);
         for pod in &lost {
             scene.set_pod_status(pod, json!({"conditions": [{"type": "Ready", "status": "False"}]}));
         }
         // While they answer, they are counted.
         scene.stay(&[name], 4);
-        let silent = lost.clone();
-        let page = move |pod: &str, _| match silent.iter().any(|lost| lost == pod) {
-            true => String::new(),
-            false => format!("{QUEUE} 20\n"),
+        let page = move |pod: &str, _| match alive.iter().any(|alive| alive == pod) {
+            true => format!("{QUEUE} 20\n"),
+            false => String::new(),
         };
         scene.cluster().world.set_renderer(&scene.namespace, name, Arc::new(page));
         scene.reaches(name, 6);
