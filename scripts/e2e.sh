@@ -23,10 +23,10 @@ finish() {
 }
 trap finish EXIT
 
-# build_image TAG PACKAGE CHECKOUT: the emulated nodes get the debug build, on a base that needs no registry.
+# build_image TAG PACKAGE CHECKOUT: the emulated nodes get a build made outside Docker, on a base that needs no registry.
 build_image() {
   local settings=()
-  [ "$nodes" = kind ] || settings=(LOCAL_IMAGES=1 "BINARY=$target/debug/$2" BUILDKIT_PROGRESS=quiet)
+  [ "$nodes" = kind ] || settings=(LOCAL_IMAGES=1 "BINARY=$target/release/$2" BUILDKIT_PROGRESS=quiet)
   env "${settings[@]}" scripts/image.sh "$@"
 }
 
@@ -36,11 +36,12 @@ build() {
   if ! docker image inspect "$old_image" >/dev/null 2>&1; then
     # The old release shares this checkout's compiled dependencies. A setting of its own keeps cargo from taking the
     # one's code for the other's.
-    [ "$nodes" = kind ] || cargo build --locked --manifest-path "$E2E_PREVIOUS/Cargo.toml" --target-dir "$target" \
-      --workspace --bin inferscale --config profile.dev.package.inferscale.incremental=false
+    [ "$nodes" = kind ] || cargo build --locked --release --manifest-path "$E2E_PREVIOUS/Cargo.toml" --target-dir "$target" \
+      --workspace --bin inferscale --config profile.release.package.inferscale.codegen-units=16
     build_image "$old_image" inferscale "$E2E_PREVIOUS"
   fi
-  cargo build --locked --workspace --bin inferscale --bin testbed --test e2e --message-format json-render-diagnostics >"$work/build"
+  [ "$nodes" = kind ] || cargo build --locked --release --workspace --bin inferscale --bin testbed
+  cargo build --locked --workspace --bin inferscale --test e2e --message-format json-render-diagnostics >"$work/build"
   tests=$(grep -o '"executable":"[^"]*/deps/e2e-[^"]*' "$work/build" | cut -d '"' -f 4)
   build_image "$image" inferscale .
   build_image "$engine_image" testbed .

@@ -59,7 +59,7 @@ impl Backend {
     }
 
     /// Whether the caller may connect. Once an address has failed, one caller in each `AVOIDED_FOR` may.
-    pub fn may_be_tried(&self) -> bool {
+    pub fn claim_attempt(&self) -> bool {
         let Some(until) = &mut self.state().avoided_until else { return true };
         let is_due = Instant::now() >= *until;
         if is_due {

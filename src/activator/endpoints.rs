@@ -123,9 +123,10 @@ fn ready_pods(
     Ok(pods)
 }
 
-/// Under `publishNotReadyAddresses`, a terminating pod is marked as ready too.
+/// Under `publishNotReadyAddresses`, a pod that is loading or terminating is marked as ready too.
 fn is_ready(endpoint: &Endpoint) -> bool {
-    endpoint.conditions.as_ref().is_none_or(|is| is.ready != Some(false) && is.terminating != Some(true))
+    let conditions = endpoint.conditions.as_ref();
+    conditions.is_none_or(|is| ![is.ready, is.serving].contains(&Some(false)) && is.terminating != Some(true))
 }
 
 #[cfg(test)]
@@ -155,6 +156,7 @@ mod tests {
             ("10.0.0.3", json!({"ready": true, "serving": true, "terminating": true})),
             ("10.0.0.4", json!({"ready": false, "serving": false, "terminating": false})),
             ("10.0.0.5", json!({})),
+            ("10.0.0.6", json!({"ready": true, "serving": false, "terminating": false})),
         ];
         let (spec, all) =
             (json!({"ports": [{"port": 80}]}), slice(json!([{"name": "", "port": 8000}]), &endpoints));

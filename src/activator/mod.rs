@@ -14,6 +14,7 @@ mod gauges;
 mod headers;
 mod origin;
 mod proxy;
+mod routing;
 mod sockets;
 mod upload;
 mod upstream;
@@ -31,29 +32,25 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use self::backend::BUFFER_BYTES;
 use self::client::Client;
-use self::endpoints::ReadyPods;
 pub use self::origin::Origin;
 pub use self::proxy::Options;
 use self::proxy::Proxy;
+use self::routing::follow_pods;
 use self::sockets::Sockets;
 pub use self::wake::{NoWake, WakeRules};
 use crate::cluster::Connection;
 use crate::net;
-use crate::text::count;
 
 /// For the next request's headers. Clients must give up an idle connection before this does.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// How long an idle connection stays open after the listener has closed.
 const LAST_CALL: Duration = Duration::from_millis(500);
-
-/// How long the first clients wait for the Service's pods to be listed.
-const FIRST_LIST: Duration = Duration::from_secs(5);
 
 /// Runs until SIGTERM or SIGINT, and then until its last request is answered.
 pub async fn run(options: Options, cluster: Connection) -> Result<()> {
@@ -134,40 +131,4 @@ async fn accept(listener: &TcpListener, sockets: &Sockets) -> (Client, OwnedWrit
         }
         sleep(Duration::from_millis(100)).await;
     }
-}
-
-/// Sends requests straight to the ready pods from now on, if the upstream is a Service and they can be watched.
-async fn follow_pods(proxy: &Proxy, cluster: &Connection) -> Result<()> {
-    let (upstream, address) = (proxy.upstream.clone(), proxy.options.upstream.address.clone());
-    let (listed, mut last) = (Arc::new(Notify::new()), None);
-    let first_list = listed.clone();
-    let mut publish = move |pods: ReadyPods| {
-        if last.as_ref() == Some(&pods) {
-            return;
-        }
-        upstream.route_to(&pods);
-        match &pods {
-            Ok(pods) => tracing::info!("the Service has {}", count(pods.len() as u64, "ready pod")),
-            Err(why) => tracing::warn!(
-                "the upstream's pods are not known: {why}. Requests go to {address}, which may pass them to a pod that is terminating"
-            ),
-        }
-        last = Some(pods);
-        listed.notify_one();
-    };
-    // Outside a pod, the user's kubeconfig may have nothing to do with the upstream.
-    if !cluster.is_named() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-        tracing::info!(
-            "running outside Kubernetes, so requests are held only while the upstream takes no connection"
-        );
-        return Ok(());
-    }
-    match (proxy.options.upstream.service.clone(), cluster.connect().await) {
-        (_, Err(error)) if cluster.is_named() => return Err(error),
-        (None, _) => publish(Err("--upstream is no Service's name, such as chat.prod.svc".into())),
-        (_, Err(_)) => publish(Err("this pod has no service account token; mount one".into())),
-        (Some(service), Ok(api)) => drop(tokio::spawn(endpoints::follow(api, service, publish))),
-    }
-    let _ = timeout(FIRST_LIST, first_list.notified()).await;
-    Ok(())
 }

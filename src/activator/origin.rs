@@ -26,7 +26,8 @@ pub struct ServicePort {
 }
 
 impl ServicePort {
-    /// The chart's `activator.yaml` reads the host in the same way, to grant the right to watch the Service.
+    /// The chart's `activator.yaml` grants the right to watch that Service. It reads `NAME.NAMESPACE` so only for
+    /// the namespaces that it knows of.
     fn of(domain: &str, port: u16) -> Option<Self> {
         let (name, namespace) = match domain.split('.').collect::<Vec<_>>()[..] {
             [name] => (name, None),

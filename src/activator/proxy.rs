@@ -147,9 +147,7 @@ impl Proxy {
         loop {
             let found = match while_asleep {
                 WhileAsleep::Wake => self.upstream.at_once().await,
-                other => {
-                    Box::pin(self.upstream.without_holding(matches!(other, WhileAsleep::Answer(_)))).await
-                }
+                other => Box::pin(self.upstream.without_holding(other)).await,
             };
             let mut connection = match found {
                 Ok(connection) => connection,

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::backend::{Backend, Connection};
 use super::endpoints::ReadyPods;
 use super::sockets::Sockets;
+use super::wake::WhileAsleep;
 
 const RETRY: Duration = Duration::from_millis(100);
 /// How long a request that can be answered without the upstream waits for a connection to it.
@@ -76,7 +77,7 @@ impl Upstream {
     /// A connection, if one is to be had without waiting in line.
     pub async fn at_once(&self) -> Result<Connection, Unavailable> {
         while self.is_up()
-            && let Some(backend) = self.choose(Backend::may_be_tried)
+            && let Some(backend) = self.choose(Backend::claim_attempt)
         {
             if let Some(connection) = backend.kept_connection() {
                 return Ok(connection);
@@ -92,9 +93,12 @@ impl Upstream {
     }
 
     /// For a request that is never held. It waits only briefly if the upstream was down when it was last tried, or if
-    /// it `has_own_answer`. The attempt goes on without it, so that the next request knows the outcome.
-    pub async fn without_holding(self: &Arc<Self>, has_own_answer: bool) -> Result<Connection, Unavailable> {
-        if self.is_up() && !has_own_answer {
+    /// the activator has an answer of its own. The attempt goes on without it, so that the next request knows the outcome.
+    pub async fn without_holding(
+        self: &Arc<Self>,
+        otherwise: &WhileAsleep,
+    ) -> Result<Connection, Unavailable> {
+        if self.is_up() && !matches!(otherwise, WhileAsleep::Answer(_)) {
             return self.at_once().await;
         }
         let this = self.clone();
@@ -124,7 +128,7 @@ impl Upstream {
     }
 
     async fn connect_to_any(&self) -> Option<Connection> {
-        self.connect(self.choose(Backend::may_be_tried).or_else(|| self.choose(|_| true))?).await
+        self.connect(self.choose(Backend::claim_attempt).or_else(|| self.choose(|_| true))?).await
     }
 
     async fn connect(&self, backend: Arc<Backend>) -> Option<Connection> {

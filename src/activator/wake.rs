@@ -69,7 +69,8 @@ pub struct WakeRules {
 impl WakeRules {
     pub fn apply<B>(&self, request: &Request<B>) -> WhileAsleep {
         let (uri, headers) = (request.uri(), request.headers());
-        if let Some(entry) = self.no_wake.iter().find(|entry| entry.path == uri.path()) {
+        let names_it = |entry: &&NoWake| entry.path.trim_end_matches('/') == uri.path().trim_end_matches('/');
+        if let Some(entry) = self.no_wake.iter().find(names_it) {
             return entry.stand_in.clone().map_or(WhileAsleep::Refuse, WhileAsleep::Answer);
         }
         if self.wake.iter().any(|prefix| uri.path().starts_with(prefix))
@@ -206,6 +207,7 @@ mod tests {
         for (line, expected) in [
             ("GET /ui/status", WhileAsleep::Answer("up".into())),
             ("GET /v1/models?all", WhileAsleep::Refuse),
+            ("GET /v1/models/", WhileAsleep::Refuse),
             ("HEAD /ui/index.html", WhileAsleep::Wake),
             ("GET /index.html", WhileAsleep::Refuse),
         ] {

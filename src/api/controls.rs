@@ -28,9 +28,8 @@ pub fn limits(spec: &Spec, sources: &[Source], extras: &Extras, findings: &mut F
         schedules.extend(schedule::parse(&at, schedule, (min, max), findings));
     }
 
-    let schedule_wakes = schedules.iter().any(|schedule| schedule.min.max(min) > 0);
     let may_reach_zero = extras.scale_to_zero || sources.iter().any(|source| source.kind.is_fleet_total());
-    if min == 0 && !schedule_wakes && !sources.is_empty() {
+    if min == 0 && schedules.iter().all(|schedule| schedule.min == 0) && !sources.is_empty() {
         warn_if_nothing_wakes(sources, extras.scale_to_zero, findings);
     } else if min > 0 && extras.scale_to_zero {
         findings

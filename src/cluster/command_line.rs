@@ -1,9 +1,12 @@
 //! The programs that a container's command starts, and the arguments that each of them really gets.
 //!
 //! In `sh -c 'vllm serve m' --port=1`, vLLM does not get `--port`: the shell takes it as its own `$0`. This reads as
-//! much of a shell's syntax as it takes to tell which program a word belongs to.
+//! much of a shell's syntax as it takes to tell which program a word belongs to. `shlex` would give the words, but not
+//! where one command ends and the next begins.
 
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
+/// A script that repeats `$1` could otherwise fill the memory. The words past this are not read.
+const MAX_BYTES: usize = 256 << 10;
 
 /// One program's name and arguments.
 pub type Program = Vec<String>;
@@ -22,22 +25,25 @@ impl CommandLine {
             return Self { programs: vec![words], is_script: false };
         };
         let parameters = &words[place + 1..];
-        let expand = |word: String| match word.trim_start_matches('$').trim_matches(['{', '}']) {
-            _ if !word.starts_with('$') => vec![word],
-            "@" | "*" => parameters.iter().skip(1).cloned().collect(),
-            name => match name.parse::<usize>() {
-                Ok(number) => parameters.get(number).cloned().into_iter().collect(),
-                Err(_) => vec![word],
-            },
+        let expand = |word: &String| match word.trim_start_matches('$').trim_matches(['{', '}']) {
+            _ if !word.starts_with('$') => None,
+            "@" | "*" => Some(parameters.get(1..).unwrap_or_default()),
+            name => {
+                name.parse().ok().map(|number: usize| parameters.get(number..=number).unwrap_or_default())
+            }
         };
-        // A script that repeats `$@` could otherwise fill the memory.
-        let mut left = 10_000_usize;
-        let mut expanded = |program: Program| {
-            let words: Program = program.into_iter().flat_map(expand).take(left).collect();
-            left -= words.len();
-            words
-        };
-        Self { programs: split(&words[place]).into_iter().map(&mut expanded).collect(), is_script: true }
+        let (mut programs, mut bytes) = (Vec::new(), 0);
+        for written in split(&words[place]) {
+            let each = written.iter().flat_map(|word| expand(word).unwrap_or(std::slice::from_ref(word)));
+            let fits = |word: &&String| {
+                bytes += size_of::<String>() + word.len();
+                bytes <= MAX_BYTES
+            };
+            programs.extend(
+                Some(each.take_while(fits).cloned().collect()).filter(|words: &Program| !words.is_empty()),
+            );
+        }
+        Self { programs, is_script: true }
     }
 
     /// The number that any of the programs gets for a flag, or that a variable holds, as in `ARGS="--size 16"`.
@@ -141,6 +147,13 @@ mod tests {
             let ours: Vec<_> = ours[1..].iter().filter(|word| !word.contains('>')).collect();
             assert_eq!(ours, String::from_utf8(real).unwrap().lines().collect::<Vec<_>>(), "{script}");
         }
+    }
+
+    #[test]
+    fn a_script_that_repeats_a_large_argument_stays_small() {
+        let words = ["sh".into(), "-c".into(), "$1 $@;".repeat(10_000), "x".into(), "a".repeat(100_000)];
+        let line = CommandLine::new(words.into());
+        assert_eq!(line.programs.iter().flatten().map(String::len).sum::<usize>(), 200_000);
     }
 
     #[test]

@@ -44,7 +44,7 @@ impl Holding {
 /// The intent to take a workload to zero, which must be stored before it is carried out: a zero that
 /// is written through the `scale` subresource leaves no trace in `managedFields`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Zero {
     /// The workload's generation and digest when it was last seen at this zero.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,7 +54,7 @@ pub struct Zero {
     pub preempted: bool,
     /// It was found at zero under a spec with nothing to wake it, so only an edit of the spec does.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub parked: bool,
+    pub wakes_only_on_edit: bool,
 }
 
 impl Zero {

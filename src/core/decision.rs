@@ -47,6 +47,8 @@ pub struct TargetSizing {
 pub struct SloSizing {
     /// In pods. One counts as answering only if it gave every signal.
     pub pods: PodCounts,
+    /// Those among the answering ones that show requests and got nothing done, so that their load is unknown.
+    pub frozen_pods: u32,
     /// A replica's seconds for a prompt token, and for a generated one.
     pub token_seconds: Option<[f64; 2]>,
     pub startup_seconds: Option<f64>,

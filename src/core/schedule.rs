@@ -53,8 +53,6 @@ impl Schedule {
 
     /// Whether it is closed at `date`, and will never open again.
     pub fn has_ended(&self, date: Timestamp) -> bool {
-        let yesterday = self.zone.to_datetime(date).date().yesterday().unwrap_or(Date::MIN);
-        let next_week = yesterday.max(*self.dates.start()).series(jiff::Span::new().days(1)).take(9);
-        next_week.filter_map(|day| self.window(day)).all(|window| window.end <= date)
+        self.changes_after(date).next().is_none()
     }
 }

@@ -134,8 +134,8 @@ pub struct Sample {
     pub largest: f64,
     /// Something may have been left out, so the truth is this or more.
     pub partial: bool,
-    /// Of a proxy: it has counted a request since the sample before, whatever its value is now.
-    pub requests_arrived: bool,
+    /// Of a proxy: it has a request in flight, or has counted one since the sample before, whatever its value is.
+    pub shows_requests: bool,
     /// For a latency that is held against an objective. `value` is then the requests a second.
     pub tail: Tail,
 }

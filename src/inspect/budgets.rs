@@ -43,6 +43,14 @@ impl Budgets {
         this
     }
 
+    /// The name and terms of the oldest budget that names an autoscaler, and its entry there.
+    fn governing(&self, member: &MemberId) -> Option<(&str, &Terms, &MemberEntry)> {
+        let keys = [Some(member.name.to_string()), None].map(|name| (member.namespace.to_string(), name));
+        let (name, terms) =
+            &self.oldest_first[*keys.iter().filter_map(|key| self.oldest_naming.get(key)).min()?];
+        Some((name, terms, &terms.budget.entries[terms.budget.entry_for(member)?]))
+    }
+
     /// `devices` are those of one replica of each pool, where they are known.
     pub fn note(
         &self,
@@ -51,12 +59,9 @@ impl Budgets {
         devices: &[Option<Devices>],
         now: Timestamp,
         findings: &mut Findings,
-    ) -> Option<()> {
-        let keys = [Some(member.name.to_string()), None].map(|name| (member.namespace.to_string(), name));
-        let (name, terms) =
-            &self.oldest_first[*keys.iter().filter_map(|key| self.oldest_naming.get(key)).min()?];
+    ) {
+        let Some((name, terms, entry)) = self.governing(member) else { return };
         let (budget, name) = (&terms.budget, clip(name, 253));
-        let entry = &budget.entries[budget.entry_for(member)?];
         let guaranteed: u64 = budget.entries.iter().map(|entry| u64::from(entry.guaranteed)).sum();
         let (size, own) = (u64::from(budget.gpus), u64::from(entry.guaranteed));
         let of_others = guaranteed - own;
@@ -92,6 +97,5 @@ impl Budgets {
             let message = format!("{replicas} needs {}{assumed}{pools}, but {obstacle}", count(gpus, "GPU"));
             findings.warn(format!("{field}.minReplicas"), message);
         }
-        Some(())
     }
 }

@@ -189,6 +189,7 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         _ if let Some((wanted, _)) = shortfall => {
             format!("it needs more and not fewer: the load asks for {wanted}, and it gets {usable}")
         }
+        _ if decision.desired == 0 => "it is at zero".into(),
         _ if decision.desired <= bounds.min => {
             format!("lower minReplicas, which is {}{of_schedule}", bounds.min)
         }

@@ -12,6 +12,7 @@ const POD_WORK: [&str; 2] = ["num_requests_running", "num_requests_waiting"];
 /// Some engines count a reply's tokens only when it ends. Until then, its growing cache is all that moves.
 const POD_CACHE: [&str; 1] = ["kv_cache_usage_perc"];
 const PROXY_COUNTERS: [&str; 1] = ["gateway_requests_total"];
+const PROXY_WORK: [&str; 1] = ["gateway_requests_in_flight"];
 
 /// The series that show one kind of server's progress.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +35,8 @@ pub struct ProgressMeter {
 #[derive(Clone, Copy, Debug)]
 struct Totals {
     counters: f64,
-    cache: f64,
+    /// The last value that a page had.
+    cache: Option<f64>,
 }
 
 impl ProgressSeries {
@@ -46,7 +48,8 @@ impl ProgressSeries {
 
     /// A gateway serves many models, so only the series with the source's own `labels` count.
     pub fn of_proxy(table: &Table, engine: &str, labels: &Labels) -> Self {
-        Self { counters: Selection::new(table, &PROXY_COUNTERS, Some(engine), labels), ..Self::default() }
+        let select = |rows: &[&str]| Selection::new(table, rows, Some(engine), labels);
+        Self { counters: select(&PROXY_COUNTERS), work: select(&PROXY_WORK), ..Self::default() }
     }
 
     /// The raw names that a scan must keep.
@@ -85,7 +88,7 @@ impl ProgressMeter {
         // Some servers show a counter only once it has something to count.
         let now = Totals {
             counters: counters.or(self.last.map(|last| last.counters)).unwrap_or(0.0),
-            cache: series.cache.sum(page).unwrap_or(0.0),
+            cache: series.cache.sum(page).or(self.last.and_then(|last| last.cache)),
         };
         let Some(last) = self.last.replace(now) else { return Progress::Unknown };
         // A counter that fell was reset, and has moved only if it has counted again since.
@@ -93,7 +96,7 @@ impl ProgressMeter {
         match (has_work, counters) {
             _ if has_counted => Progress::Working,
             (false, _) => Progress::Idle,
-            (true, _) if now.cache != last.cache => Progress::Working,
+            (true, _) if last.cache.is_some() && now.cache != last.cache => Progress::Working,
             (true, Some(_)) => Progress::Frozen,
             (true, None) => Progress::Unknown,
         }
@@ -140,6 +143,7 @@ mod tests {
                 ([0.0, 0.0, 0.0], Idle),
                 ([0.0, 7.0, 0.0], Working),
                 ([4.0, f64::NAN, 0.5], Unknown),
+                ([4.0, 900.0, f64::NAN], Frozen),
             ] {
                 for label in [Some(engine), None] {
                     let pages = [&*page([4.0, 900.0, 0.5]), &page(after)];

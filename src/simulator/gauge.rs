@@ -113,8 +113,9 @@ impl Gauge {
             return self.read_pods(at, cluster.ready(), cluster.replicas() as usize);
         };
         if at >= self.due {
-            let requests_arrived = std::mem::replace(&mut self.arrivals, cluster.arrivals()) < self.arrivals;
-            self.total = Sample { requests_arrived, ..Sample::new(at, gauge.read(cluster)) };
+            let has_counted = std::mem::replace(&mut self.arrivals, cluster.arrivals()) < self.arrivals;
+            let shows_requests = has_counted || ProxyGauge::All.read(cluster) > 0.0;
+            self.total = Sample { shows_requests, ..Sample::new(at, gauge.read(cluster)) };
             self.due = at + self.interval;
         }
         Readings::Total(Ok(self.total))

@@ -78,8 +78,9 @@ impl Replies {
     pub(super) fn readings(&self) -> Readings {
         match &self.all[..] {
             [only] if self.is_fleet_total => {
-                let requests_arrived = only.progress == Progress::Working;
-                Readings::Total(only.reading.map(|sample| Sample { requests_arrived, ..sample }))
+                // A proxy's counter stands still while it passes on one long reply.
+                let shows_requests = matches!(only.progress, Progress::Working | Progress::Frozen);
+                Readings::Total(only.reading.map(|sample| Sample { shows_requests, ..sample }))
             }
             pods => Readings::Pods(pods.iter().map(|reply| reply.reading).collect()),
         }

@@ -15,7 +15,8 @@ pub fn pod_template(app: &str) -> Value {
             "name": "engine", "image": ENGINE_IMAGE, "imagePullPolicy": "Never",
             "env": [field("POD_NAME", "metadata.name"), field("POD_NAMESPACE", "metadata.namespace"), field("POD_APP", "metadata.labels['app']")],
             "ports": [{"name": "http", "containerPort": 8000}],
-            "readinessProbe": {"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 1},
+            // An emulated node may take more than the default second to answer a probe.
+            "readinessProbe": {"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 3, "timeoutSeconds": 10},
             "resources": {"requests": {"cpu": "10m"}},
         }]},
     })

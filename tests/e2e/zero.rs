@@ -1,7 +1,7 @@
 //! To zero and back behind activators, and the warning that a scale-down cuts requests.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -117,6 +117,22 @@ fn requests_too_short_for_any_gauge_keep_the_model_up() {
             assert_eq!(scene.replicas(name), Some(1), "{strategy}");
             std::thread::sleep(Duration::from_millis(900));
         }
+        scene.reaches(name, 0);
+    });
+}
+
+#[test]
+fn one_reply_that_outlasts_the_cooldown_keeps_the_model_up() {
+    let scene = Scene::local("long-reply", &["--allow-endpoint", "127.0.0.0/8"]);
+    // It takes connections, and never answers.
+    let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
+    each_behind_an_activator(&upstream.local_addr().unwrap().to_string(), |name, strategy, activator| {
+        let client = ask(activator);
+        scene.fleet(name, 1, &serving(0.0));
+        scene.create(&resting_under(strategy, name, activator, "2s"));
+        scene.reports(name, "ScalingActive", "MetricsAvailable");
+        (0..2).for_each(|_| scene.stay(&[name], 1));
+        drop(client);
         scene.reaches(name, 0);
     });
 }

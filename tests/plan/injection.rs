@@ -379,7 +379,11 @@ impl Trial {
             "rule 8: a model that is asked for or in use has a replica",
             keeps_one || !(is_asked_for || is_in_use),
         )?;
-        if is_hopeless && bounds.min == 0 && !is_asked_for && desired <= current {
+        let nobody_waits = match self.rig.total {
+            true => readings(snapshot, 0)[0].is_ok() && !is_asked_for,
+            false => !snapshot.pods.iter().any(|pod| pod.been_ready),
+        };
+        if is_hopeless && bounds.min == 0 && nobody_waits && desired <= current {
             return Ok(());
         }
 

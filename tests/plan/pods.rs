@@ -116,6 +116,33 @@ fn engines_that_keep_showing_their_last_batch_and_queue_order_nothing() {
 }
 
 #[test]
+fn what_gauges_that_stick_above_the_target_have_ordered_goes_again() {
+    for strategy in StrategyKind::for_targets() {
+        let mut rig = Rig::quick(strategy, 4, 3.7);
+        rig.run(20);
+        (rig.world.load, rig.world.startup) = (0.0, 600.0);
+        for pod in &mut rig.world.pods {
+            (pod.hung_until, pod.page.gauge) = (FOREVER, 19.0);
+        }
+        // Idle pods that answer let it see that there is no load.
+        assert_eq!((rig.after(50), rig.after(1800)), (8, 4), "{strategy:?}");
+    }
+}
+
+/// Once it is idle, SGLang leaves its gauges as they are for up to 30 s.
+#[test]
+fn a_pod_that_often_shows_a_finished_request_does_not_stop_a_shrink() {
+    for strategy in every_strategy() {
+        let mut rig = Rig::new(strategy, 8, 0.7);
+        for _ in 0..60 {
+            rig.world.pods[0].hung_until = rig.world.now + if rig.world.replicas > 1 { 20.0 } else { 0.0 };
+            rig.run(60);
+        }
+        assert!(rig.world.replicas <= 2, "{strategy:?}: {}", rig.world.replicas);
+    }
+}
+
+#[test]
 fn a_stalled_pod_keeps_its_place_whatever_its_gauges_say_and_the_others_still_order() {
     for strategy in StrategyKind::for_targets() {
         let mut rig = Rig::quick(strategy, 4, 3.9);

@@ -25,7 +25,7 @@ fn round(rig: &mut Rig, proxy: Proxy) -> u32 {
     let show = |snapshot: &mut Snapshot| {
         let sample = match proxy {
             Proxy::Holds(requests) => Sample::new(snapshot.now, requests),
-            Proxy::Counted => Sample { requests_arrived: true, ..Sample::new(snapshot.now, 0.0) },
+            Proxy::Counted => Sample { shows_requests: true, ..Sample::new(snapshot.now, 0.0) },
         };
         *snapshot.readings.last_mut().unwrap() = Readings::Total(Ok(sample));
     };

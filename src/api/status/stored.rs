@@ -97,7 +97,8 @@ impl Status {
         let is_scaled = |active: &Condition| active.status != "Unknown" && !is_disabled(active);
         let rests = self.actual_scale == Some(0) && found.is_some() && active.is_some_and(is_scaled);
         let preempted = went && last_change.is_some_and(|event| event.reason.ends_with(BY_BUDGET));
-        let parked = !(about_to || went) && config.is_some_and(|config| !config.limits.was_meant_to_wake());
+        let wakes_only_on_edit =
+            !(about_to || went) && config.is_some_and(|config| !config.limits.was_meant_to_wake());
 
         // A target that was written as a percentage was recorded undivided only for servers that report so.
         let advice = self.decision.iter().flat_map(|decision| &decision.sources);
@@ -108,7 +109,7 @@ impl Status {
             });
         let plan = self.decision.as_ref().and_then(|decision| decision.plan.as_ref());
         Checkpoint {
-            zero: (about_to || went || rests).then_some(Zero { preempted, parked, seen: None }),
+            zero: (about_to || went || rests).then_some(Zero { preempted, wakes_only_on_edit, seen: None }),
             percent: percent.map(|(advice, _)| advice.metric.clone()).collect(),
             learnt: plan.map(|plan| json!(plan.learnt)).unwrap_or_default(),
             ..Checkpoint::default()

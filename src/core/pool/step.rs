@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::brakes::{Changes, Cooldowns, apply_bounds};
 use super::evidence::{PodHistory, PoolEvidence};
 use super::lost::LostReplicas;
-use super::zero::{cannot_start, is_wanted, sleep_below_activation, would_see_requests};
+use super::zero::{LastReplica, Usage, cannot_start, is_wanted, sleep_below_activation, would_see_requests};
 use crate::core::decision::Trail;
 use crate::core::strategy::{Round, Strategy};
 use crate::core::{
@@ -91,7 +91,7 @@ impl State {
     /// any other, and not a way to switch the autoscaler off, so the autoscaler adopts a zero that it finds.
     fn note_zero(&mut self, limits: &Limits, workload: &WorkloadSnapshot) {
         let still_at = |zero: Zero| workload.revision.map_or(Some(zero), |revision| zero.still_at(revision));
-        let found = Zero { parked: !limits.was_meant_to_wake(), ..Zero::default() };
+        let found = Zero { wakes_only_on_edit: !limits.was_meant_to_wake(), ..Zero::default() };
         let adopted = || Some(found).filter(|_| limits.min == 0).and_then(still_at);
         self.lasting.zero =
             self.lasting.zero.and_then(still_at).or_else(adopted).filter(|_| workload.replicas == 0);
@@ -136,7 +136,7 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
             steps,
         };
     }
-    bounds.may_reach_zero |= current == 0 && state.lasting.zero.is_some_and(|zero| zero.parked);
+    bounds.may_reach_zero |= current == 0 && state.lasting.zero.is_some_and(|zero| zero.wakes_only_on_edit);
 
     let run = state.run.get_or_insert_with(|| Run::new(&state.lasting, policy, snapshot));
     run.note_change(current);
@@ -160,27 +160,28 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
         sleep_below_activation(policy, &loads, &basis, &mut trail);
     }
     let is_wanted = is_wanted(policy, snapshot, &loads, current);
-    let is_blind = basis.answers().all(|answer| answer.is_none());
-    let is_futile = bounds.least() == 0
-        && cannot_start(snapshot, &health)
-        && would_see_requests(&loads, snapshot, state.awake);
-    let keeps_one = match state.lasting.zero {
-        _ if is_wanted => Some(if current == 0 { Reason::AskedFor } else { Reason::InUse }),
-        // With no pod left to read, its last sign of life is that it was in use.
-        Some(zero) if zero.preempted && is_blind => Some(Reason::Preempted),
-        _ => (current > 0 && !state.awake && !is_futile).then_some(Reason::WakingUp),
+    let usage = Usage {
+        is_wanted,
+        is_futile: bounds.least() == 0
+            && cannot_start(snapshot, &health)
+            && would_see_requests(&loads, snapshot, state.awake),
+        has_served: state.awake,
     };
     // The cooldown hears this too, so a pod gets that long to serve once it is up.
-    if let Some(reason) = keeps_one {
-        trail.at_least(1, reason);
-        recommended = recommended.max(1);
-    } else if is_futile {
-        trail.apply(0, Reason::NobodyWaits);
-        recommended = 0;
+    match usage.last_replica(current, state.lasting.zero, &basis) {
+        LastReplica::Kept(reason) => {
+            trail.at_least(1, reason);
+            recommended = recommended.max(1);
+        }
+        LastReplica::LetGo => {
+            trail.apply(0, Reason::NobodyWaits);
+            recommended = 0;
+        }
+        LastReplica::FollowsTheLoad => {}
     }
     let fallback = run.fallback(policy, &loads, &basis, snapshot.now);
     recommended = recommended.max(fallback);
-    hold_what_is_in_doubt(&loads, usable, &mut trail);
+    hold_what_is_in_doubt(&basis, &loads, usable, &mut trail);
     if partner.is_behind {
         trail.at_least(usable, Reason::OtherPoolBehind);
     }
@@ -229,7 +230,13 @@ fn bounded(bounds: &Bounds, current: u32, replicas: u32) -> u32 {
 }
 
 /// Whatever a window's mean says, what cannot be seen in this round is not given up in it.
-fn hold_what_is_in_doubt(loads: &[SignalLoad], current: u32, trail: &mut Trail) {
+fn hold_what_is_in_doubt(basis: &Basis, loads: &[SignalLoad], current: u32, trail: &mut Trail) {
+    if let Basis::Objective(slo) = basis
+        && slo.frozen_pods > 0
+    {
+        let with_frozen = slo.answer().saturating_add(slo.frozen_pods);
+        trail.at_least(with_frozen.min(current), Reason::FrozenPods(slo.frozen_pods));
+    }
     for (place, load) in loads.iter().enumerate() {
         let kept = load.counts.map_or(0, |counts| counts.kept());
         trail.at_least(kept.min(current), Reason::PodsWithoutValue(kept));

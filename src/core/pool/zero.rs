@@ -2,8 +2,38 @@
 
 use crate::core::decision::Trail;
 use crate::core::{
-    Basis, Health, Lifecycle, Policy, Progress, Readings, Reason, Signal, SignalLoad, Snapshot,
+    Basis, Health, Lifecycle, Policy, Progress, Readings, Reason, Signal, SignalLoad, Snapshot, Zero,
 };
+
+/// What a round knows of whether the model is needed at all.
+pub struct Usage {
+    pub is_wanted: bool,
+    /// It may go to zero, none of its pods can start, and a request for it would show.
+    pub is_futile: bool,
+    /// Since it was last at zero.
+    pub has_served: bool,
+}
+
+pub enum LastReplica {
+    Kept(Reason),
+    LetGo,
+    FollowsTheLoad,
+}
+
+impl Usage {
+    pub fn last_replica(&self, current: u32, zero: Option<Zero>, basis: &Basis) -> LastReplica {
+        let is_blind = basis.answers().all(|answer| answer.is_none());
+        match zero {
+            _ if self.is_wanted && current == 0 => LastReplica::Kept(Reason::AskedFor),
+            _ if self.is_wanted => LastReplica::Kept(Reason::InUse),
+            // With no pod left to read, its last sign of life is that it was in use.
+            Some(zero) if zero.preempted && is_blind => LastReplica::Kept(Reason::Preempted),
+            _ if self.is_futile => LastReplica::LetGo,
+            _ if current > 0 && !self.has_served => LastReplica::Kept(Reason::WakingUp),
+            _ => LastReplica::FollowsTheLoad,
+        }
+    }
+}
 
 /// Whether this round shows that someone wants the model, however little.
 ///
@@ -15,7 +45,7 @@ pub fn is_wanted(policy: &Policy, snapshot: &Snapshot, loads: &[SignalLoad], cur
         let least = signal.activation.unwrap_or(0.0);
         // The size of a crowd waits to be borne out, but one request would have been believed.
         let is_usable = load.measured.is_some() || load.unconfirmed;
-        (is_usable && sample.value > least) || (sample.requests_arrived && (current > 0 || least == 0.0))
+        (is_usable && sample.value > least) || (sample.shows_requests && (current > 0 || least == 0.0))
     };
     policy.signals.iter().zip(&snapshot.readings).zip(loads).any(asks)
         || (current > 0 && snapshot.pods.iter().any(|pod| pod.progress == Progress::Working))

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use super::columns::{self, Columns, Header};
 use super::pages::Pages;
+use super::repeats::Repeats;
 use super::rows::Rows;
 use super::{Options, TimeUnit, Trace, text};
 use crate::simulator::Lengths;
@@ -89,17 +90,31 @@ struct Objects<'a> {
     /// The objects before that, and what the first of them lacked.
     strangers: (u64, Option<anyhow::Error>),
     pages: Pages,
+    repeats: Repeats,
 }
 
 impl<'a> Objects<'a> {
     fn new(options: &'a Options) -> Self {
-        Self { options, found: None, strangers: (0, None), pages: Pages::default() }
+        Self {
+            options,
+            found: None,
+            strangers: (0, None),
+            pages: Pages::default(),
+            repeats: Repeats::default(),
+        }
     }
 
     fn push(&mut self, json: &str) -> Result<()> {
         let mut fields = Fields::new();
         let not_an_object = |error| anyhow!("not a JSON object ({error}); write one request a line");
         flatten(json, "", 0, &mut fields).map_err(not_an_object)?;
+        // The reply to an embedding or a reranking request gives no count of output tokens.
+        let usage = |key: &str| fields.get(key).map(|count| count.get());
+        if usage("usage.total_tokens").is_some_and(|total| Some(total) == usage("usage.prompt_tokens")) {
+            fields.entry("usage.completion_tokens".into()).or_insert(serde_json::from_str("0")?);
+            // Its `data` are vectors, and not a page of requests.
+            fields.remove("data");
+        }
         // AIBrix's workloads have the requests of one moment in a list, and LiteLLM's API a page of them.
         let list = ["requests", "Requests", "data"]
             .into_iter()
@@ -121,6 +136,9 @@ impl<'a> Objects<'a> {
 
     /// In a `plan` of requests, as against a log, one with no output length has not failed.
     fn push_fields(&mut self, fields: &Fields, is_plan: bool) -> Result<()> {
+        if self.repeats.is_early_chunk(|key| Some(fields.get(key)?.get())) {
+            return Ok(());
+        }
         if self.found.is_none() {
             let names: Vec<_> = fields.keys().collect();
             match Header::new(&names).columns().and_then(|columns| columns.context(columns::EXPECTED)) {
@@ -142,6 +160,10 @@ impl<'a> Objects<'a> {
         let mut cells = keys.each_ref().map(|key| {
             key.as_ref().and_then(|key| fields.get(key.as_str())).map(|raw| text_of(raw)).unwrap_or_default()
         });
+        let id = ["request_id", "id"].into_iter().find_map(|key| fields.get(key));
+        if !is_plan && id.is_some_and(|id| self.repeats.has_seen([id.get(), &cells[0], &cells[1]])) {
+            return Ok(());
+        }
         if is_plan && matches!(&*cells[2], "null" | "") {
             (cells[2], rows.without_output) =
                 (Lengths::default().output.to_string().into(), rows.without_output + 1);
@@ -155,7 +177,7 @@ impl<'a> Objects<'a> {
         let (_, rows) =
             self.found.ok_or_else(|| self.strangers.1.unwrap_or(anyhow!("the trace is empty")))?;
         let mut trace = rows.finish()?;
-        trace.notes.extend(self.pages.note());
+        trace.notes.extend(self.pages.note().into_iter().chain(self.repeats.note()));
         Ok(trace)
     }
 }

@@ -9,6 +9,7 @@ mod local;
 mod number;
 mod pages;
 mod rates;
+mod repeats;
 mod rows;
 mod start;
 mod table;

@@ -342,3 +342,28 @@ fn a_load_starts_at_its_earliest_row_however_the_time_is_spelt() {
     let curve = Rates::read(reply.as_bytes(), &plain).unwrap().into_curve(1.0).unwrap();
     assert_eq!(curve.start, Start::exact("2027-11-26T09:00:00Z".parse().unwrap()));
 }
+
+#[test]
+fn a_request_counts_once_whatever_its_pages_and_chunks_and_an_embedding_has_no_output() {
+    let row = |id: &str, at: u32, more: &str| format!(r#"{{"id":"{id}","created":{at},{more}}}"#);
+    let usage = |output: u32| format!(r#""usage":{{"prompt_tokens":9,"completion_tokens":{output}}}"#);
+    let chunk = |choices: &str, usage: &str| {
+        row("a", 0, &format!(r#""object":"chat.completion.chunk","choices":[{choices}],{usage}"#))
+    };
+    let (open, ended) = (r#"{"finish_reason":null}"#, r#"{"finish_reason":"stop"}"#);
+    let page = |rows: &[String]| format!(r#"{{"data":[{}]}}"#, rows.join(","));
+    let [first, second] = [row("a", 0, &usage(3)), row("a", 1, &usage(0))];
+    let embedding = row("b", 1, r#""data":[{"index":0}],"usage":{"prompt_tokens":9,"total_tokens":9}"#);
+    for (lines, repeats) in [
+        (vec![chunk(open, &usage(1)), chunk(ended, &usage(3)), chunk("", &usage(3)), second.clone()], 2),
+        (vec![chunk(ended, r#""usage":null"#), chunk("", &usage(3)), second.clone()], 1),
+        (vec![page(std::slice::from_ref(&first)), page(&[first.clone(), second])], 1),
+        (vec![first, embedding], 0),
+    ] {
+        let trace = read(lines.join("\n").as_bytes(), Options::default()).unwrap();
+        let outputs: Vec<_> = trace.traffic.to_vec().iter().map(|request| request.output).collect();
+        assert_eq!(outputs, [3, 0], "{lines:?}");
+        let says = |note: &String| note.starts_with(&format!("Left out: {repeats} row"));
+        assert_eq!(trace.notes.iter().any(says), repeats > 0, "{:?}", trace.notes);
+    }
+}

@@ -17,15 +17,10 @@ pub const RUNNING: &str = "vllm:num_requests_running";
 /// The length of the hook in `docs/draining.md`.
 pub const PRE_STOP: Duration = Duration::from_secs(10);
 
-/// An emulated node may take more than the default second to answer a probe.
-fn patient_probe() -> Value {
-    json!({"periodSeconds": 2, "timeoutSeconds": 10})
-}
-
 /// A pod template's patch for an engine with the hook and the grace period of `docs/draining.md`.
 pub fn draining_engine(arguments: &[&str]) -> Value {
     let container = json!({"command": ["/testbed", "serve", "--record=client:8000"], "args": arguments,
-        "readinessProbe": patient_probe(), "lifecycle": {"preStop": {"sleep": {"seconds": PRE_STOP.as_secs()}}}});
+        "lifecycle": {"preStop": {"sleep": {"seconds": PRE_STOP.as_secs()}}}});
     merged(with_container(container), json!({"spec": {"terminationGracePeriodSeconds": 120}}))
 }
 
@@ -41,8 +36,7 @@ pub struct Traffic<'a> {
 impl<'a> Traffic<'a> {
     /// `template` is laid over the client's pod template.
     pub fn start(scene: &'a Scene, template: Value) -> Self {
-        let client =
-            with_container(json!({"command": ["/testbed", "client"], "readinessProbe": patient_probe()}));
+        let client = with_container(json!({"command": ["/testbed", "client"]}));
         scene.create(&service("client"));
         scene.fleet_with("client", 1, &Load::default(), merged(client, template));
         let pod = scene.pods("client").remove(0);

@@ -167,15 +167,13 @@ impl Slo {
             None if seen.pods.silent > 0 => trail.at_least(current, without_value),
             _ => {}
         }
-        if seen.frozen > 0 {
-            trail.at_least(current, Reason::FrozenPods(seen.frozen));
-        }
         if may_sleep && seen.pods.answered > 0 && !is_idle {
             trail.at_least(1, Reason::InUse);
         }
         SloSizing {
             extras: extras(round),
             pods: seen.pods,
+            frozen_pods: seen.frozen,
             token_seconds: self.costs.map(|costs| [costs.of(1.0, 0.0), costs.of(0.0, 1.0)]),
             startup_seconds: self.startup_seconds,
             margin: self.forecast.margin(),
