@@ -160,6 +160,10 @@ impl Scene {
         self.load(name, load);
         self.create(&merged(deployment(name, replicas), json!({"spec": {"template": template}})));
         self.until_ready(name, replicas);
+        if self.stage.is_none() {
+            // Each real pod learns by a watch of its own how many share the load, and until then shows too much.
+            std::thread::sleep(Duration::from_secs(3));
+        }
     }
 
     pub fn until_ready(&self, name: &str, replicas: u32) {

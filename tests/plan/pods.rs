@@ -85,6 +85,18 @@ fn a_fault_that_loses_every_new_pod_orders_no_more_than_twice_the_load() {
 }
 
 #[test]
+fn a_round_with_no_usable_replica_leaves_the_window_of_a_fleet_total_whole() {
+    for strategy in StrategyKind::for_targets() {
+        let mut rig = Rig { total: true, ..Rig::quick(strategy, 2, 1.9) };
+        rig.policy.settings.window = Duration::from_secs(120);
+        rig.run(20);
+        lose(&mut rig, 0..2);
+        assert_eq!(rig.after(40), 4, "{strategy:?}");
+        assert!(rig.says().starts_with("load totals 19, target 10 a pod, so 2"), "{}", rig.says());
+    }
+}
+
+#[test]
 fn a_latency_is_not_multiplied_by_lost_replicas() {
     for strategy in StrategyKind::for_targets() {
         let mut rig = Rig { total: true, ..Rig::quick(strategy, 4, 1.0) };

@@ -87,14 +87,19 @@ impl PodCounts {
         self.answered + self.kept()
     }
 
+    /// A fleet total has a value even while no replica is there to carry it.
+    fn each(self, measured: f64) -> f64 {
+        measured / f64::from(self.answered.max(1))
+    }
+
     /// The load that may order replicas. The pods that answer speak for no more than their own number.
     pub(in crate::core) fn ordering(self, measured: f64) -> f64 {
-        measured + f64::from(self.loaded.min(self.answered)) * measured / f64::from(self.answered)
+        measured + f64::from(self.loaded.min(self.answered)) * self.each(measured)
     }
 
     /// The load that keeps replicas.
     pub(in crate::core) fn keeping(self, measured: f64, target: f64) -> f64 {
-        let stand_in = (measured / f64::from(self.answered)).max(target);
+        let stand_in = self.each(measured).max(target);
         measured + f64::from(self.silent) * stand_in + f64::from(self.unproven) * target
     }
 }
