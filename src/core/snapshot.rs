@@ -154,7 +154,7 @@ pub struct Tail {
 pub enum Gap {
     /// The server is there, and a value is on its way.
     Pending,
-    /// The server refuses connections or says that it is not serving, so it carries no load.
+    /// The server takes no connection or says that it is not serving, so it carries no load.
     Refusing,
     /// A timeout, an error, or a reply without the value: it may be carrying anything.
     Unknown,

@@ -16,6 +16,10 @@ pub enum Failure {
     Cluster(#[from] Trouble),
     #[error("no complete reply in time; raise timeout if the server is only slow")]
     Timeout,
+    #[error("no connection was accepted in time; check the pod's node, and any network policy")]
+    ConnectTimeout,
+    #[error("connection failed: no route to it")]
+    Unreachable,
     #[error("connection refused; check the port")]
     Refused,
     #[error("connection failed: {0}")]
@@ -90,8 +94,8 @@ impl Failure {
             | Self::TooManyAddresses(_)
             | Self::Absent(Absence::TooManyBounds(_)) => "ReplyTooLarge",
             Self::Cluster(trouble) => trouble.reason,
-            Self::Timeout => "ScrapeTimeout",
-            Self::Refused | Self::Connection(_) | Self::NoAddress => "ConnectionFailed",
+            Self::Timeout | Self::ConnectTimeout => "ScrapeTimeout",
+            Self::Refused | Self::Unreachable | Self::Connection(_) | Self::NoAddress => "ConnectionFailed",
             Self::Tls(_) => "TlsFailed",
             Self::Status(_) => "HttpError",
             Self::Redirect(_) => "RedirectRefused",
@@ -121,7 +125,12 @@ impl Failure {
     pub(super) fn gap(&self) -> Gap {
         match self {
             _ if !self.is_fault() => Gap::Pending,
-            Self::Refused | Self::Status(503) | Self::NoAddress => Gap::Refusing,
+            // A server that is too busy to answer still accepts connections.
+            Self::Refused
+            | Self::ConnectTimeout
+            | Self::Unreachable
+            | Self::Status(503)
+            | Self::NoAddress => Gap::Refusing,
             _ => Gap::Unknown,
         }
     }
@@ -139,6 +148,10 @@ impl Failure {
                 return Self::Tls(crate::text::clip(&tls.to_string(), 160));
             } else if io.is_some_and(|io| io.kind() == ErrorKind::ConnectionRefused) {
                 return Self::Refused;
+            } else if io.is_some_and(|io| {
+                matches!(io.kind(), ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable)
+            }) {
+                return Self::Unreachable;
             } else if matches!(errno, Some(rustix::io::Errno::MFILE | rustix::io::Errno::NFILE)) {
                 return Self::OpenFiles;
             }

@@ -204,7 +204,9 @@ impl Http {
             }
             Err(Failure::Redirect("round in circles"))
         };
-        tokio::time::timeout(timeout, follow).await.unwrap_or(Err(Failure::Timeout))
+        let outcome = tokio::time::timeout(timeout, follow).await;
+        let was_connecting = std::mem::take(&mut link.slot.is_connecting);
+        outcome.unwrap_or(Err(if was_connecting { Failure::ConnectTimeout } else { Failure::Timeout }))
     }
 
     async fn send(
@@ -257,6 +259,23 @@ fn redirect(from: &Url, headers: &HeaderMap, is_private: bool) -> Result<Url, Fa
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_pod_that_accepts_no_connection_has_no_load_and_one_that_is_slow_may() {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        // Its backlog holds one connection. After that, it drops what comes, as a node that has gone does.
+        let listener = socket.listen(0).unwrap();
+        let mut pod = Pod::default();
+        pod.ip = Some([127, 0, 0, 1].into());
+        let mut link =
+            Link::to_pod(&Arc::new(pod), false, listener.local_addr().unwrap().port(), "/metrics").unwrap();
+        let http = Http::new(Duration::from_millis(300), Guard::allowing(&[]));
+        for gap in [crate::core::Gap::Unknown, crate::core::Gap::Refusing] {
+            let failure = http.page_on(&mut link, &Terms::default(), &mut |_| Ok(())).await.unwrap_err();
+            assert_eq!((failure.reason(), failure.gap()), ("ScrapeTimeout", gap));
+        }
+    }
 
     #[test]
     fn credentials_follow_a_redirect_only_to_the_same_server() {

@@ -33,6 +33,8 @@ pub struct SocketBudget {
 pub struct Slot {
     place: Option<OwnedSemaphorePermit>,
     idle: Option<(SocketAddr, TcpStream)>,
+    /// It stays set if the exchange is given up while it waits for a connection.
+    pub is_connecting: bool,
 }
 
 /// The right to one open socket, for one exchange or for as long as the slot lives.
@@ -86,7 +88,12 @@ pub(super) async fn send(
         let reused = idle.is_some();
         let mut stream = match idle.take() {
             Some((_, stream)) => stream,
-            None => TcpStream::connect(address).await.map_err(|error| Failure::of(&error))?,
+            None => {
+                slot.is_connecting = true;
+                let connected = TcpStream::connect(address).await;
+                slot.is_connecting = false;
+                connected.map_err(|error| Failure::of(&error))?
+            }
         };
         let mut wire = Wire::new(&mut stream);
         let head = match wire.begin(url, request).await {
