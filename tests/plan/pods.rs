@@ -42,6 +42,28 @@ fn the_overload_that_a_lost_node_leaves_is_ordered_once() {
 }
 
 #[test]
+fn the_pods_that_an_eviction_makes_are_cancelled_though_a_write_is_lost_or_a_scrape_fails() {
+    for strategy in StrategyKind::for_targets() {
+        for (load_at_eviction, mute_seconds) in [(3.3, 0.0), (3.8, 6.0)] {
+            let mut rig = Rig::new(strategy, 4, 3.8);
+            rig.policy.settings.window = Duration::from_secs(4);
+            rig.run(900);
+            lose(&mut rig, 0..2);
+            assert_eq!(rig.after(280), 6);
+            rig.world.load = load_at_eviction;
+            rig.run(4);
+            rig.world.evict();
+            rig.mute(0..1, mute_seconds);
+            // The first round's write meets a conflict, as the workload's status is changing.
+            rig.round();
+            rig.scale(6);
+            rig.world.load = 4.0;
+            assert_eq!(rig.after(20), 4, "{strategy:?}, {load_at_eviction}");
+        }
+    }
+}
+
+#[test]
 fn a_lost_pod_keeps_its_place_and_orders_nothing_while_the_others_have_room() {
     for strategy in every_strategy() {
         let mut rig = Rig::new(strategy, 4, 1.5);

@@ -24,14 +24,22 @@ impl LostReplicas {
     }
 
     /// A tolerance would keep the pods that come in the place of lost ones, though their load is already
-    /// ordered for. This waits while some load is unknown. Gives whether it lowered the trail.
-    pub fn cancel_duplicates(&mut self, basis: &Basis, loads: &[SignalLoad], trail: &mut Trail) -> bool {
-        if loads.iter().any(|load| load.counts.is_some_and(|counts| counts.kept() > 0)) {
-            return false;
-        }
+    /// ordered for. Until they have gone, this gives the most that the cooldown should hear. It lowers the
+    /// trail only while no load is unknown.
+    pub fn cancel_duplicates(
+        &mut self,
+        basis: &Basis,
+        loads: &[SignalLoad],
+        usable: u32,
+        trail: &mut Trail,
+    ) -> Option<u32> {
         let enough = |before: u32| before.max(basis.wanted());
-        self.usable_before.take_if(|before| enough(*before) >= trail.replicas);
-        self.usable_before.inspect(|before| trail.apply(enough(*before), Reason::LostPodsReplaced)).is_some()
+        self.usable_before.take_if(|before| enough(*before) >= usable);
+        let enough = enough(self.usable_before?);
+        if loads.iter().all(|load| load.counts.is_none_or(|counts| counts.kept() == 0)) {
+            trail.apply(trail.replicas.min(enough), Reason::LostPodsReplaced);
+        }
+        Some(enough)
     }
 
     /// The size that has `usable` replicas beside the lost ones. A fault that loses every new pod must not

@@ -151,11 +151,9 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
 
     let mut steps = Vec::new();
     let mut trail = Trail { replicas: basis.answers().flatten().max().unwrap_or(usable), steps: &mut steps };
-    let has_cancelled = run.lost.cancel_duplicates(&basis, &loads, &mut trail);
-    let mut recommended = run.recommend(&basis, usable, &mut trail);
-    if has_cancelled {
-        recommended = recommended.min(trail.replicas);
-    }
+    let without_duplicates = run.lost.cancel_duplicates(&basis, &loads, usable, &mut trail);
+    let mut recommended =
+        run.recommend(&basis, usable, &mut trail).min(without_duplicates.unwrap_or(u32::MAX));
     if current == 0 {
         sleep_below_activation(policy, &loads, &basis, &mut trail);
     }
