@@ -14,7 +14,7 @@ echo "127.0.0.1 localhost node-$number" >/etc/hosts
 echo "nameserver 192.168.50.1" >/etc/resolv.conf
 tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 
-modprobe --all virtio_net br_netfilter overlay
+modprobe --all virtio_net br_netfilter nf_conntrack overlay
 echo 1 >/proc/sys/net/ipv4/ip_forward
 ip -batch - <<END
 link set lo up
