@@ -2,7 +2,7 @@ TOOL := scripts/tool.sh
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 IMAGE ?= inferscale:$(shell sed -n 's/^appVersion: //p' charts/inferscale/Chart.yaml)
 TRACES ?= ../shared/traces
-CURVES ?= $(wildcard ../shared/curves/*.csv.gz)
+WEEKS ?= ../shared/weeks
 # With RECORD=1, the benchmarks rewrite their tables in this page.
 RESULTS := $(if $(filter 1,$(RECORD)),--record docs/performance.md)
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
@@ -44,11 +44,11 @@ generate: debug ## Write the CRDs and the kustomize base anew
 bench: release tools ## Measure against Kubernetes' HPA and Prometheus, in about 25 minutes (ONLY=activator,allocate,parse,sockets,reaction,fleet,status)
 	$(TARGET)/release/bench $(ONLY) $(RESULTS) --json $(TARGET)/bench.json
 
-quality: release ## Simulate SLO against a fixed fleet and tuned KPA, APA and HPA; fails on a miss (CURVES=FILES, TRACES=DIR)
-	@$(TARGET)/release/bench quality $(RESULTS) $(addprefix --curve=,$(CURVES)) --cache $(TARGET)/baselines.json $(if $(TRACES),"$(TRACES)")
+quality: release ## Simulate SLO against a fixed fleet and tuned KPA, APA and HPA; fails on a miss (WEEKS=DIR, TRACES=DIR)
+	@$(TARGET)/release/bench quality $(RESULTS) $(if $(WEEKS),--weeks "$(WEEKS)") --cache $(TARGET)/baselines.json $(if $(TRACES),"$(TRACES)")
 
 quality-budget quality-prefill quality-zero: release ## Simulate a shared GPU budget, prefill beside decode, or going to zero, against their rivals
-	@$(TARGET)/release/bench quality $(RESULTS) $(addprefix --curve=,$(CURVES)) --suite $(subst quality-,,$@)
+	@$(TARGET)/release/bench quality $(RESULTS) --weeks "$(WEEKS)" --suite $(subst quality-,,$@)
 
 soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory, files or series grow
 	$(TARGET)/release/bench soak $(RESULTS)

@@ -6,7 +6,6 @@ use crate::metrics::{Aggregation, Lookup, Meter, Query, Scanner, Table, Wanted};
 pub use crate::simulator::autoscaler::{Autoscaler, PoolSampler};
 pub use crate::simulator::baseline::{self, Schedule, cheapest_fixed};
 pub use crate::simulator::cluster::Cluster;
-pub use crate::simulator::curve::{Curve, Piece};
 pub use crate::simulator::demand::Demand;
 pub use crate::simulator::design::Design;
 pub use crate::simulator::engine::{Event, Request};

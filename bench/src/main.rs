@@ -109,7 +109,7 @@ mod tests {
         let page = testbed::repository("docs/performance.md");
         let cli = Cli::parse_from(["bench".as_ref(), "--record".as_ref(), page.as_os_str()]);
         let suites = quality::Suite::value_variants().iter().map(name_of);
-        let slo = [quality::DAYS, quality::HOURS].map(str::to_owned);
+        let slo = [quality::WEEKS, quality::HOURS].map(str::to_owned);
         for name in Part::value_variants().iter().map(name_of).chain(suites).chain(slo) {
             cli.page.check(&name).unwrap();
         }

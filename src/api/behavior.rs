@@ -12,6 +12,7 @@ pub fn apply(behavior: &Behavior, settings: &mut Settings, findings: &mut Findin
     }
     if let Some(rules) = &behavior.scale_down {
         apply_rules("spec.behavior.scaleDown", rules, &mut settings.down, findings);
+        settings.steps_after_bounce = false;
     }
 }
 

@@ -134,7 +134,7 @@ mod tests {
         let limits = |config: &PoolConfig| {
             config.sources.iter().filter_map(|source| source.query.limit).collect::<Vec<_>>()
         };
-        assert_eq!(limits(&policy), [Duration::from_millis(1500), Objective::LONGEST]);
+        assert_eq!(limits(&policy), [1500, 3_600_000, 1500].map(Duration::from_millis));
         assert_eq!(limits(&paced), [Objective::LONGEST, Objective::LONGEST, Duration::from_millis(50)]);
         assert!(matches!(&policy.sources[5].kind, SourceKind::Pod(page) if page.port == Port::Number(8000)));
     }

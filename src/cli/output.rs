@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::text::{escape_line, escape_lines};
 
@@ -62,6 +63,15 @@ impl Write for Log {
 
 fn log_line(entry: &[u8]) -> String {
     escape_line(String::from_utf8_lossy(entry).trim_end_matches('\n')) + "\n"
+}
+
+/// Drawn on standard error, if that is a terminal. It counts `steps` of the work on the load called `name`.
+pub fn progress_bar(name: &str, steps: &str) -> Result<ProgressBar> {
+    let style =
+        ProgressStyle::with_template(&format!("{{msg}} {{wide_bar}} {{pos}}/{{len}} {steps}, {{elapsed}}"))?;
+    let bar = ProgressBar::new(1).with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(std::time::Duration::from_secs(1));
+    Ok(bar.with_message(escape_line(name)))
 }
 
 /// Left-aligned columns, each line led by `indent`.

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::fleet::ModelFlags;
-use super::output::{Format, print, print_json};
+use super::output::{Format, print, print_json, progress_bar};
 use super::scenario::Scenario;
 use crate::simulator::manifest::Candidate;
 use crate::simulator::report::Comparison;
@@ -66,8 +66,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         candidates.push(candidates[0].under_objective(&setup));
     }
     let input = args.scenario.input(&setup, &mut candidates)?;
-    let mut report =
-        Comparison::new(&input.name, &input.traffic, &setup, &candidates, args.scenario.initial_replicas())?;
+    let (progress, initial) = (progress_bar(&input.name, "rows")?, args.scenario.initial_replicas());
+    let mut report = Comparison::new(&input.name, &input.traffic, &setup, &candidates, initial, &progress)?;
+    drop(progress);
     report.notes.extend(input.notes);
 
     let printed = match args.output {

@@ -4,16 +4,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::output::{print, print_json, say};
+use super::output::{print, print_json, progress_bar, say};
 use super::scenario::Scenario;
 use crate::simulator::manifest::Candidate;
 use crate::simulator::tune::{Options, tune};
-use crate::text::escape_line;
 
 /// Search for the cheapest target, window and cooldown that meet an objective on a load
 ///
+/// The setting is chosen on the first half of the load, and reported on the second.
 /// The manifest goes to standard output and the comparison to standard error. The exit status is 1
 /// if no setting meets the objective; the nearest is still printed.
 #[derive(clap::Args)]
@@ -50,7 +49,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let input = args.scenario.input(&setup, &mut candidates)?;
     let given = candidates.pop().unwrap_or(copied);
 
-    let progress = progress_bar()?.with_message(escape_line(&input.name));
+    let progress = progress_bar(&input.name, "steps")?;
     let outcome = tune(&input.traffic, &setup, &args.scenario.reader()?, &given, options, &progress)?;
     drop(progress);
     match args.output {
@@ -59,10 +58,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     input.notes.iter().chain(&outcome.summary).for_each(|line| say(line));
     Ok(if outcome.meets_objective { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// Drawn on standard error, if that is a terminal.
-fn progress_bar() -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} settings, {eta} left")?;
-    Ok(ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear))
 }

@@ -17,6 +17,9 @@ pub struct Checkpoint {
     /// The signals whose servers report percentages.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub percent: Vec<String>,
+    /// The day, counted from 1970, on which a shrink last had to be undone. Shrinks go in steps while it is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bounce_day: Option<i64>,
     /// What the strategy has learnt, in a form of its own.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub learnt: Value,

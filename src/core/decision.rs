@@ -52,9 +52,10 @@ pub struct SloSizing {
     /// A replica's seconds for a prompt token, and for a generated one.
     pub token_seconds: Option<[f64; 2]>,
     pub startup_seconds: Option<f64>,
-    pub margin: f64,
+    pub headroom: f64,
     pub observed_seconds: f64,
-    pub forecast: Option<Forecast>,
+    /// Nothing until the prices are known, or while no pod answers.
+    pub arithmetic: Option<SloArithmetic>,
     pub wanted: u32,
     pub steps: Vec<Step>,
     pub within_objective: Option<f64>,
@@ -65,14 +66,15 @@ pub struct SloSizing {
     pub extras: Vec<(usize, Option<TargetSizing>)>,
 }
 
-/// In fully busy replicas.
-#[derive(Clone, Copy, Debug)]
-pub struct Forecast {
-    pub demand: f64,
-    /// One start-up time from now.
-    pub expected: f64,
-    pub backlog: f64,
-    pub total: f64,
+/// The figures that size a fleet for an objective. Work is in fully busy replicas.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SloArithmetic {
+    /// The mean of the last few seconds.
+    pub work: f64,
+    /// The highest such mean in the last `RECENT`, and in the last `EARLIER`.
+    pub peak: f64,
+    pub earlier_peak: f64,
+    pub headroom: f64,
     pub requests_per_second_per_replica: Option<f64>,
 }
 
@@ -108,6 +110,7 @@ pub enum Reason {
     Preempted,
     Cooldown(Way),
     CooldownAfterStart,
+    ShrinksInSteps,
     RateOnReady {
         way: Way,
         rate: f64,
@@ -182,12 +185,22 @@ impl TargetSizing {
     }
 }
 
-impl SloSizing {
-    /// How full a replica is planned to run.
-    pub const UTILIZATION: f64 = 0.98;
-    /// Assumed until a pod has shown its own.
-    pub const USUAL_STARTUP_SECONDS: f64 = 120.0;
+impl SloArithmetic {
+    /// The default scale-down cooldown holds a size for five minutes more.
+    pub const RECENT: Duration = Duration::from_secs(600);
+    pub const EARLIER: Duration = Duration::from_secs(7200);
 
+    /// The replicas on top of the peak.
+    pub fn spare(&self) -> f64 {
+        (self.headroom - 1.0) * self.earlier_peak
+    }
+
+    pub fn total(&self) -> f64 {
+        self.peak + self.spare()
+    }
+}
+
+impl SloSizing {
     pub fn answer(&self) -> u32 {
         self.steps.last().map_or(self.wanted, |step| step.replicas)
     }

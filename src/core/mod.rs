@@ -22,12 +22,12 @@ pub use budget::{
     budgets_naming,
 };
 pub use checkpoint::{Checkpoint, Holding, Zero};
-pub use decision::{Basis, Forecast, Proposal, Reason, SloSizing, Step, TargetSizing, Way};
+pub use decision::{Basis, Proposal, Reason, SloArithmetic, SloSizing, Step, TargetSizing, Way};
 pub use model::{BudgetInput, MAIN_POOL, ModelState, Observation, PoolInput, PoolPlan, plan};
 pub use oscillation::OscillationDetector;
 pub use phase::Phase;
 pub use policy::{Bounds, Fallback, Hold, Limits, Objective, Pin, Policy, Signal, TargetValue};
-pub use pool::{Evidence, Health, LOST_AFTER, PodCounts, STALLED_AFTER, SignalLoad};
+pub use pool::{Evidence, Health, LOST_AFTER, PodCounts, STALLED_AFTER, STEP_SHARE, SignalLoad};
 pub use schedule::Schedule;
 pub use settings::{Change, Direction, RatePolicy, Select, Settings};
 pub use snapshot::{
@@ -37,6 +37,9 @@ pub use snapshot::{
 #[cfg(test)]
 pub use strategy::Use;
 pub use strategy::{Need, StrategyKind};
+
+/// How long a pod is taken to need to start, until one has shown it.
+const USUAL_STARTUP: std::time::Duration = std::time::Duration::from_secs(120);
 
 /// Absorbs binary rounding: 0.9 / 0.3 is a hair above 3, and must not buy a fourth replica.
 const EPSILON: f64 = 1e-9;

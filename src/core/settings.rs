@@ -13,6 +13,8 @@ pub struct Settings {
     pub panic_threshold: f64,
     pub up: Direction,
     pub down: Direction,
+    /// Whether a shrink that has to be undone makes later ones go in steps.
+    pub steps_after_bounce: bool,
 }
 
 /// The brakes on one direction of change.
@@ -65,6 +67,7 @@ impl Settings {
             panic_threshold: 2.0,
             up: direction(0, 1000.0),
             down: direction(300, 2.0),
+            steps_after_bounce: !strategy.takes_objective(),
         };
         (strategy.defaults)(&mut settings);
         settings

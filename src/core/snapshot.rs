@@ -33,10 +33,13 @@ pub struct Partner {
     pub arrivals: f64,
     /// The share of its recent first tokens that were late.
     pub late_share: f64,
+    /// Their mean time, which a client waits on top of this pool's. Zero if it times none.
+    pub first_token_seconds: f64,
 }
 
 impl Partner {
-    pub const UNKNOWN: Self = Self { is_short: false, is_behind: true, arrivals: 0.0, late_share: 0.0 };
+    pub const UNKNOWN: Self =
+        Self { is_short: false, is_behind: true, arrivals: 0.0, late_share: 0.0, first_token_seconds: 0.0 };
 
     /// The two as one.
     pub(super) fn and(self, other: Self) -> Self {
@@ -45,6 +48,7 @@ impl Partner {
             is_behind: self.is_behind || other.is_behind,
             arrivals: self.arrivals + other.arrivals,
             late_share: self.late_share.max(other.late_share),
+            first_token_seconds: self.first_token_seconds.max(other.first_token_seconds),
         }
     }
 }
@@ -145,8 +149,9 @@ pub struct Sample {
 pub struct Tail {
     pub maybe_late: f64,
     pub surely_late: f64,
-    /// Where the limit lies between the two bounds, from 0 to 1.
-    pub position: f64,
+    /// In seconds.
+    pub bounds: [f64; 2],
+    pub mean_seconds: f64,
 }
 
 /// Why there is no sample.
@@ -167,19 +172,29 @@ impl Sample {
 }
 
 impl Tail {
-    /// Of `count` requests, from rising bounds with their cumulative counts. Nothing without buckets.
-    pub fn around(limit: f64, count: f64, buckets: impl Iterator<Item = (f64, f64)>) -> Option<Self> {
+    /// Of `count` requests that took `seconds` in all, from rising bounds with their cumulative counts. Nothing without buckets.
+    pub fn around(
+        limit: f64,
+        count: f64,
+        seconds: f64,
+        buckets: impl Iterator<Item = (f64, f64)>,
+    ) -> Option<Self> {
         let slower = |within: f64| if count > 0.0 { (1.0 - within / count).clamp(0.0, 1.0) } else { 0.0 };
-        let mut under = None;
+        let (mean_seconds, mut under) = (if count > 0.0 { seconds / count } else { 0.0 }, None);
         for (bound, within) in buckets {
             if bound >= limit {
                 let (lower, below) = under.unwrap_or((0.0, 0.0));
-                let position = (limit - lower) / (bound - lower);
-                return Some(Self { maybe_late: slower(below), surely_late: slower(within), position });
+                return Some(Self {
+                    maybe_late: slower(below),
+                    surely_late: slower(within),
+                    bounds: [lower, bound],
+                    mean_seconds,
+                });
             }
             under = Some((bound, within));
         }
         // Past the last bound nothing more is known, and the cautious reading is that all are late.
-        under.map(|(_, below)| Self { maybe_late: slower(below), surely_late: slower(below), position: 0.0 })
+        let (bound, late) = under.map(|(bound, below)| (bound, slower(below)))?;
+        Some(Self { maybe_late: late, surely_late: late, bounds: [bound; 2], mean_seconds })
     }
 }

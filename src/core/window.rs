@@ -78,6 +78,11 @@ impl<T: Copy + PartialOrd> Extreme<T> {
         self.entries.iter().find(|(at, _)| *at + span > now).map(|(_, value)| *value)
     }
 
+    /// The extreme of the last `span`, and each that will follow it if nothing is added, with its time left.
+    pub fn to_come(&self, now: Duration, span: Duration) -> impl Iterator<Item = (T, Duration)> {
+        self.entries.iter().filter_map(move |(at, value)| Some((*value, (*at + span).checked_sub(now)?)))
+    }
+
     /// How long until nothing in the window holds the fleet at `level`.
     pub fn holds_for(&self, now: Duration, level: T, span: Duration) -> Duration {
         let last = self.entries.iter().rev().find(|(_, value)| self.reaches(*value, level));

@@ -21,6 +21,11 @@ engines:
   # `trtllm_` names come from trtllm-serve, `nv_` names from Triton's backend.
   trtllm:
     aliases: [tensorrt-llm, tensorrtllm, trt-llm, trtllm-serve, triton-tensorrt-llm]
+    # Until its first request, a page has only the series that describe its configuration.
+    bornOnFirstUse:
+      kinds: [gauge, counter, histogram]
+      prefixes: [trtllm_]
+      used: [trtllm_request_success_total]
   # xLLM's latencies and lengths have no buckets, so it is in no histogram row.
   xllm: {}
   tgi:

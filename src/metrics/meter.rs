@@ -160,9 +160,11 @@ impl Past {
             return Err(Absence::FirstSample);
         }
         let against = |limit: Duration| match gained.get(&0) {
-            Some(gain) => Tail::around(limit.as_secs_f64(), gain.count, gain.buckets.iter().copied())
-                .map(|tail| (gain.count / longest.as_secs_f64(), tail))
-                .ok_or(Absence::NoBuckets),
+            Some(gain) => {
+                Tail::around(limit.as_secs_f64(), gain.count, gain.sum, gain.buckets.iter().copied())
+                    .map(|tail| (gain.count / longest.as_secs_f64(), tail))
+                    .ok_or(Absence::NoBuckets)
+            }
             None => Ok((0.0, Tail::default())),
         };
         let against_limit = query.limit.map(against).transpose()?;

@@ -81,7 +81,11 @@ impl<'a> PoolSampler<'a> {
         let has_arrivals = std::mem::replace(&mut self.arrivals, cluster.arrivals()) < self.arrivals;
         let is_working = has_arrivals || ready.iter().any(|pod| pod.in_flight() > 0);
         let is_read = self.design.objective.is_some() || !self.design.sources.iter().all(Source::is_proxy);
-        let progress = if is_working && is_read { Progress::Working } else { Progress::Unknown };
+        let progress = match (is_read, is_working) {
+            (false, _) => Progress::Unknown,
+            (true, false) => Progress::Idle,
+            (true, true) => Progress::Working,
+        };
         snapshot.pods.clear();
         snapshot.pods.extend(pods.enumerate().map(|(replica, (id, ready))| core::Pod {
             id,

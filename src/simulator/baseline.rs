@@ -13,8 +13,6 @@ use super::{MAX_REPLICAS, Setup, in_parallel, percent};
 const SMOOTHING_SECONDS: [f64; 2] = [10.0, 120.0];
 /// The planner stops when it knows its headroom to this ratio.
 const HEADROOM_PRECISION: f64 = 1.025;
-/// For a load of more than twice this many requests, the planner searches on an excerpt of about this many.
-const EXCERPT_REQUESTS: u64 = 3_000_000;
 
 /// Replicas to have ordered in each slot of time; the last entry holds from then on.
 #[derive(Clone, Debug)]
@@ -51,6 +49,10 @@ impl Schedule {
         Self::ahead_of(needed, demand.slot_seconds, setup.startup_seconds)
     }
 
+    fn at(&self, now: f64) -> u32 {
+        self.replicas[((now / self.slot_seconds) as usize).min(self.replicas.len() - 1)]
+    }
+
     fn mean_replicas(&self) -> f64 {
         self.replicas.iter().copied().map(f64::from).sum::<f64>() / self.replicas.len() as f64
     }
@@ -62,91 +64,134 @@ impl Scaler for Schedule {
     }
 
     fn decide(&mut self, now: f64, _: &Cluster) -> u32 {
-        self.replicas[((now / self.slot_seconds) as usize).min(self.replicas.len() - 1)]
+        self.at(now)
+    }
+}
+
+/// Replays a schedule, and gives its replica-hours with whatever else the caller keeps, if it meets the objective.
+pub trait Judge<T>: Fn(&mut Schedule) -> Result<Option<(f64, T)>> + Sync {}
+
+impl<T, F: Fn(&mut Schedule) -> Result<Option<(f64, T)>> + Sync> Judge<T> for F {}
+
+fn by_score(traffic: &Traffic, setup: &Setup) -> impl Judge<Score> {
+    |schedule: &mut Schedule| {
+        Ok(score_if_met(traffic, setup, schedule, &mut ())?.map(|score| (score.replica_hours, score)))
+    }
+}
+
+fn by_fluid(demand: &Demand, setup: &Setup) -> impl Judge<()> {
+    |schedule: &mut Schedule| {
+        let score = demand.fluid.score_sizes(setup, |now| schedule.at(now));
+        Ok(setup.goal.met_by(&score).then_some((score.replica_hours, ())))
     }
 }
 
 /// The fewest replicas that meet the objective, or `None` if no number does.
 pub fn cheapest_fixed(traffic: &Traffic, setup: &Setup, demand: &Demand) -> Result<Option<u32>> {
+    Ok(cheapest_fixed_by(&by_score(traffic, setup), setup, demand)?.map(|(replicas, _)| replicas))
+}
+
+pub fn cheapest_fixed_by<T: Send>(
+    judge: &impl Judge<T>,
+    setup: &Setup,
+    demand: &Demand,
+) -> Result<Option<(u32, T)>> {
     if demand.attainable < setup.goal.share {
         return Ok(None);
     }
-    let meets = |replicas: &u32| Ok(score_if_met(traffic, setup, &mut Schedule::fixed(*replicas))?.is_some());
-    // The guess is usually right, and then it and the size below it are the only replays.
-    let guess = demand.fluid_fleet(setup).min(MAX_REPLICAS);
-    let (mut too_few, mut enough) = match in_parallel(&[guess - 1, guess], meets)?[..] {
-        [true, _] => (0, Some(guess - 1)),
-        [_, true] => (guess - 1, Some(guess)),
-        _ => (guess, None),
+    // The fluid model's answer is usually right, and then it and the size below it are the only replays.
+    let guess = fewest(&by_fluid(demand, setup), (2.0 * demand.mean_replicas).ceil() as u32)?;
+    fewest(judge, guess.map_or(MAX_REPLICAS, |(replicas, ())| replicas))
+}
+
+fn fewest<T: Send>(judge: &impl Judge<T>, guess: u32) -> Result<Option<(u32, T)>> {
+    let attempt =
+        |replicas: &u32| Ok(judge(&mut Schedule::fixed(*replicas))?.map(|(_, kept)| (*replicas, kept)));
+    let guess = guess.clamp(1, MAX_REPLICAS);
+    let mut enough =
+        in_parallel(&[guess - 1, guess][usize::from(guess == 1)..], attempt)?.into_iter().flatten().next();
+    let mut too_few = match &enough {
+        Some((replicas, _)) if *replicas < guess => 0,
+        Some(_) => guess - 1,
+        None => guess,
     };
     let mut stride = (guess / 20).max(1);
     loop {
-        let next = match enough {
-            Some(enough) if enough - too_few == 1 => return Ok(Some(enough)),
-            Some(enough) => enough.saturating_sub(stride).max(too_few.midpoint(enough)),
+        let next = match &enough {
+            Some((replicas, _)) if replicas - too_few == 1 => return Ok(enough),
+            Some((replicas, _)) => replicas.saturating_sub(stride).max(too_few.midpoint(*replicas)),
             None if too_few == MAX_REPLICAS => return Ok(None),
             None => too_few.saturating_add(stride).min(MAX_REPLICAS),
         };
-        if meets(&next)? {
-            enough = Some(next);
-        } else {
-            too_few = next;
+        match attempt(&next)? {
+            None => too_few = next,
+            found => enough = found,
         }
         stride = stride.saturating_mul(2);
     }
 }
 
-/// The cheapest schedule found that meets the objective; at worst, the `fixed` fleet that does.
-pub fn foresight(traffic: &Traffic, setup: &Setup, demand: &Demand, fixed: u32) -> Result<Schedule> {
-    let one_in = traffic.len() / EXCERPT_REQUESTS;
-    let excerpt = (one_in > 1).then(|| traffic.excerpt(one_in)).transpose()?;
-    let its_demand = excerpt.as_ref().map(|excerpt| Demand::of(excerpt, setup)).transpose()?;
-    let (searched, its_demand) = excerpt.as_ref().zip(its_demand.as_ref()).unwrap_or((traffic, demand));
-    let search = |&smoothing: &f64| {
-        Ok(least_headroom(searched, setup, its_demand, fixed, smoothing)?.map(|found| (smoothing, found)))
-    };
-    let found = in_parallel(&SMOOTHING_SECONDS, search)?.into_iter().flatten();
-    let cheapest = found.min_by(|(_, a), (_, b)| a.1.replica_hours.total_cmp(&b.1.replica_hours));
-    let fixed_hours = f64::from(fixed) * searched.seconds() / 3600.0;
-    if let Some((smoothing, (mut headroom, _))) =
-        cheapest.filter(|(_, (_, score))| score.replica_hours < fixed_hours)
-    {
-        let smoothed = demand.smoothed(smoothing);
-        for _ in 0..10 {
-            let mut schedule = Schedule::following(&smoothed, headroom, fixed, demand, setup);
-            if excerpt.is_none() || score_if_met(traffic, setup, &mut schedule)?.is_some() {
-                return Ok(schedule);
-            }
-            headroom *= HEADROOM_PRECISION;
-        }
-    }
-    Ok(Schedule::fixed(fixed))
+/// The score of the cheapest schedule found that meets the objective; nothing if none beats the `fixed` fleet.
+pub fn foresight(traffic: &Traffic, setup: &Setup, demand: &Demand, fixed: u32) -> Result<Option<Score>> {
+    foresight_by(&by_score(traffic, setup), setup, demand, fixed)
 }
 
-/// Finds the least headroom over the smoothed demand that meets the objective.
-fn least_headroom(
-    traffic: &Traffic,
+pub fn foresight_by<T: Send>(
+    judge: &impl Judge<T>,
     setup: &Setup,
     demand: &Demand,
     fixed: u32,
-    smoothing: f64,
-) -> Result<Option<(f64, Score)>> {
-    let smoothed = demand.smoothed(smoothing);
-    let (mut low, mut high, mut best) = (0.75, f64::INFINITY, None);
-    let mut headroom = 1.1;
-    while high / low > HEADROOM_PRECISION && low < 20.0 {
-        let mut schedule = Schedule::following(&smoothed, headroom, fixed, demand, setup);
-        if schedule.mean_replicas() >= f64::from(fixed) {
-            // No cheaper than the fixed fleet, whatever a replay would show.
-            high = headroom;
-        } else if let Some(score) = score_if_met(traffic, setup, &mut schedule)? {
-            (high, best) = (headroom, Some((headroom, score)));
-        } else {
-            low = headroom;
-        }
-        headroom = if high.is_finite() { (low * high).sqrt() } else { low * low.max(1.2) };
+) -> Result<Option<T>> {
+    let mut screened = Vec::new();
+    for smoothing in SMOOTHING_SECONDS {
+        let planner = Planner { smoothed: demand.smoothed(smoothing), setup, demand, fixed };
+        let found = planner.least_headroom(&by_fluid(demand, setup), 1.1)?;
+        screened.push((found.map_or((f64::INFINITY, 1.1), |found| (found.hours, found.headroom)), planner));
     }
-    Ok(best)
+    screened.sort_by(|(a, _), (b, _)| a.0.total_cmp(&b.0));
+    screened.truncate(if demand.is_large() { 1 } else { usize::MAX });
+    let found = in_parallel(&screened, |((_, headroom), planner)| planner.least_headroom(judge, *headroom))?;
+    Ok(found.into_iter().flatten().min_by(|a, b| a.hours.total_cmp(&b.hours)).map(|found| found.kept))
+}
+
+/// Makes schedules that follow the smoothed demand.
+struct Planner<'a> {
+    smoothed: Vec<f64>,
+    setup: &'a Setup,
+    demand: &'a Demand,
+    fixed: u32,
+}
+
+struct Planned<T> {
+    headroom: f64,
+    hours: f64,
+    kept: T,
+}
+
+impl Planner<'_> {
+    /// Finds the least headroom that meets the objective, in ever longer strides from a first guess.
+    fn least_headroom<T>(&self, judge: &impl Judge<T>, mut headroom: f64) -> Result<Option<Planned<T>>> {
+        let (mut low, mut high, mut best, mut stride) = (0.0, f64::INFINITY, None, HEADROOM_PRECISION);
+        while high / low > HEADROOM_PRECISION * 1.001 && low < 20.0 && high > 0.5 {
+            let mut schedule =
+                Schedule::following(&self.smoothed, headroom, self.fixed, self.demand, self.setup);
+            if schedule.mean_replicas() >= f64::from(self.fixed) {
+                // No cheaper than the fixed fleet, whatever a replay would show.
+                high = headroom;
+            } else if let Some((hours, kept)) = judge(&mut schedule)? {
+                (high, best) = (headroom, Some(Planned { headroom, hours, kept }));
+            } else {
+                low = headroom;
+            }
+            headroom = match (low > 0.0, high.is_finite()) {
+                (true, true) => (low * high).sqrt(),
+                (true, false) => low * stride,
+                (false, _) => high / stride,
+            };
+            stride *= stride;
+        }
+        Ok(best)
+    }
 }
 
 /// Why `cheapest_fixed` found nothing, and what to change.

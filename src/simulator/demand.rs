@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::Setup;
+use super::fluid::FluidLoad;
 use super::traffic::Traffic;
 
 /// Keeps the memory of a month-long trace to about that of a day's.
@@ -21,6 +22,7 @@ pub struct Demand {
     pub attainable: f64,
     /// Requests that are longer than the KV cache.
     pub too_long: u64,
+    pub(super) fluid: FluidLoad,
 }
 
 impl Demand {
@@ -30,6 +32,7 @@ impl Demand {
         let slots = (traffic.seconds() / slot_seconds) as usize + 1;
         let (mut replicas, mut requests) = (vec![0.0; slots], vec![0; slots]);
         let (mut prompt, mut output, mut attainable, mut too_long) = (0.0, 0.0, 0.0, 0);
+        let mut fluid = FluidLoad::lasting(traffic.seconds());
         for request in traffic.requests() {
             let request = request?;
             let slot = ((request.at / slot_seconds) as usize).min(slots - 1);
@@ -37,6 +40,7 @@ impl Demand {
             prompt += f64::from(request.prompt);
             output += f64::from(request.output);
             if engine.fits(&request) {
+                fluid.add(&request);
                 replicas[slot] += engine.work(&request) / slot_seconds;
                 attainable += f64::from(
                     setup.goal.admits(engine.idle_ttft(request.prompt), engine.idle_tpot(&request)),
@@ -46,7 +50,9 @@ impl Demand {
             }
         }
         let count = traffic.len() as f64;
+        fluid.attainable = attainable / count;
         Ok(Self {
+            fluid,
             slot_seconds,
             mean_prompt: prompt / count,
             mean_output: output / count,
@@ -58,19 +64,10 @@ impl Demand {
         })
     }
 
-    /// The fewest replicas that would meet the objective if the work were a fluid in one queue.
-    pub fn fluid_fleet(&self, setup: &Setup) -> u32 {
-        let allowed = (1.0 - setup.goal.share) * self.requests.iter().copied().map(f64::from).sum::<f64>();
-        let meets = |replicas: &u32| {
-            let (replicas, mut backlog, mut late) = (f64::from(*replicas), 0.0, 0.0);
-            for (busy, requests) in self.replicas.iter().zip(&self.requests) {
-                backlog = (backlog + (busy - replicas) * self.slot_seconds).max(0.0);
-                late += if backlog > replicas * setup.goal.ttft_seconds { f64::from(*requests) } else { 0.0 };
-            }
-            late <= allowed
-        };
-        let sizes: Vec<_> = (1..=super::MAX_REPLICAS).collect();
-        sizes.partition_point(|replicas| !meets(replicas)) as u32 + 1
+    /// Whether a search would take more than a minute or so if it replayed all that it tries.
+    pub fn is_large(&self) -> bool {
+        let seconds = self.slot_seconds * self.requests.len() as f64;
+        self.requests.iter().copied().map(f64::from).sum::<f64>() + 10.0 * seconds > 1e6
     }
 
     /// The mean of `replicas` over the `seconds` around each slot.

@@ -87,12 +87,12 @@ impl Design {
 
     /// The policy, and a gauge for each of its signals.
     pub(super) fn wiring(&self) -> (Policy, Vec<Gauge>) {
-        // The model has no prefix cache and refuses nothing, and so lacks the optional metrics.
+        // The model has no prefix cache and refuses nothing, and so lacks the metrics for those.
         let needed = self.settings.strategy.needs.iter().filter_map(|need| {
             let limit = need.under(self.objective.as_ref()?)?.map(|limit| limit.as_secs_f64());
             Some((
                 Signal::new(need.name, need.usual),
-                Gauge::new(Metric::named(need.name)?, Statistic::default(), limit),
+                Gauge::new(Metric::needed(need.name)?, Statistic::default(), limit),
             ))
         });
         let own = self.sources.iter().map(|source| {

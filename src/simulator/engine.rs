@@ -158,6 +158,8 @@ pub struct Replica {
     next_event: f64,
     prompt_tokens: f64,
     generated_tokens: f64,
+    /// Unlike `steps`, these never start again.
+    all_steps: f64,
 }
 
 impl Replica {
@@ -177,6 +179,7 @@ impl Replica {
             next_event: f64::INFINITY,
             prompt_tokens: 0.0,
             generated_tokens: 0.0,
+            all_steps: 0.0,
         }
     }
 
@@ -223,6 +226,10 @@ impl Replica {
         self.generated_tokens
     }
 
+    pub fn all_steps(&self) -> f64 {
+        self.all_steps
+    }
+
     /// When the next first token or last token is due; infinite on an idle replica.
     pub fn next_event(&self) -> f64 {
         self.next_event
@@ -259,6 +266,7 @@ impl Replica {
     fn take_steps(&mut self, steps: f64) {
         let tokens = steps * self.decoding.len() as f64;
         self.steps += steps;
+        self.all_steps += steps;
         self.cached += tokens;
         self.generated_tokens += tokens;
         if let Some(prefill) = &mut self.prefill {

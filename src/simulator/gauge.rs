@@ -21,6 +21,8 @@ pub enum Metric {
     PromptTokens,
     GeneratedTokens,
     Requests,
+    /// The count of a histogram, which only an objective reads.
+    Steps,
     Latency(Latency),
     Proxy(ProxyGauge),
 }
@@ -39,12 +41,18 @@ pub const METRICS: &[(&str, Metric)] = &[
     ("time_per_output_token_seconds", Metric::Latency(Latency::PerToken)),
     ("output_token_seconds", Metric::Latency(Latency::PerToken)),
     ("request_queue_time_seconds", Metric::Latency(Latency::Queue)),
+    ("request_prefill_time_seconds", Metric::Latency(Latency::Prefill)),
     ("e2e_request_latency_seconds", Metric::Latency(Latency::EndToEnd)),
 ];
 
 impl Metric {
     pub fn named(logical: &str) -> Option<Self> {
         METRICS.iter().find(|(name, _)| *name == logical).map(|(_, metric)| *metric)
+    }
+
+    /// As [`Self::named`], for what a strategy reads of its own accord.
+    pub fn needed(logical: &str) -> Option<Self> {
+        Self::named(logical).or((logical == "iteration_tokens_total").then_some(Self::Steps))
     }
 
     pub fn name(self) -> &'static str {
@@ -78,6 +86,7 @@ struct Past {
     counter: Option<(f64, f64)>,
     /// The observations within the bounds either side of the limit.
     within: [f64; 2],
+    sum: f64,
     histograms: VecDeque<(f64, Histogram)>,
 }
 
@@ -150,17 +159,20 @@ impl Gauge {
                 Metric::Cache => Some(pod.replica.cache_usage()),
                 Metric::PromptTokens => past.rate(now, pod.replica.prompt_tokens()),
                 Metric::GeneratedTokens => past.rate(now, pod.replica.generated_tokens()),
+                Metric::Steps => past.rate(now, pod.replica.all_steps()),
                 Metric::Requests => past.rate(now, pod.finished),
                 Metric::Latency(latency) if let Some(limit) = self.limit => {
-                    let (count, bounds) =
-                        pod.histogram(latency).map(|page| page.around(limit)).unwrap_or_default();
+                    let page = pod.histogram(latency);
+                    let (count, bounds) = page.map(|page| page.around(limit)).unwrap_or_default();
+                    let sum = page.map_or(0.0, |page| page.sum);
+                    let seconds = sum - std::mem::replace(&mut past.sum, sum);
                     let gained = count - past.counter.map_or(0.0, |(_, before)| before);
                     let before = std::mem::replace(&mut past.within, bounds.map(|(_, within)| within));
                     let gains = bounds
                         .into_iter()
                         .zip(before)
                         .map(|((bound, within), before)| (bound, within - before));
-                    tail = Tail::around(limit, gained, gains).unwrap_or_default();
+                    tail = Tail::around(limit, gained, seconds, gains).unwrap_or_default();
                     past.rate(now, count)
                 }
                 Metric::Latency(latency) => {

@@ -3,7 +3,7 @@
 //! ```text
 //! trace, curve or shape -> Traffic -> replay(Cluster of engines <-> Scaler) -> Score
 //!                                 report: several replays side by side
-//!                                 search: many replays, for the cheapest setting
+//!                                 search: many replays, for the cheapest setting, screened on a fluid model
 //!                                  fleet: several models in lock-step, under one budget
 //! ```
 
@@ -16,6 +16,7 @@ pub mod demand;
 pub mod design;
 pub mod engine;
 pub mod fleet;
+mod fluid;
 pub mod gauge;
 pub mod history;
 pub mod impact;

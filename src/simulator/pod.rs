@@ -22,6 +22,7 @@ pub enum Latency {
     FirstToken,
     PerToken,
     Queue,
+    Prefill,
     EndToEnd,
 }
 
@@ -32,7 +33,7 @@ pub struct Observations {
     bounds: &'static [f64],
     /// One count a bound, and one for what is past the last; not cumulative.
     counts: Vec<f64>,
-    sum: f64,
+    pub sum: f64,
 }
 
 impl Observations {
@@ -40,7 +41,7 @@ impl Observations {
         let bounds = match latency {
             Latency::FirstToken => FIRST_TOKEN_BOUNDS,
             Latency::PerToken => PER_TOKEN_BOUNDS,
-            Latency::Queue | Latency::EndToEnd => REQUEST_BOUNDS,
+            Latency::Queue | Latency::Prefill | Latency::EndToEnd => REQUEST_BOUNDS,
         };
         Self { latency, bounds, counts: vec![0.0; bounds.len() + 1], sum: 0.0 }
     }
@@ -49,6 +50,7 @@ impl Observations {
         let (seconds, weight) = match (self.latency, *event) {
             (Latency::FirstToken, Event::FirstToken { ttft, .. }) => (ttft, 1.0),
             (Latency::Queue, Event::FirstToken { queued, .. }) => (queued, 1.0),
+            (Latency::Prefill, Event::FirstToken { queued, ttft }) => (ttft - queued, 1.0),
             (Latency::EndToEnd, Event::Finished { latency, .. }) => (latency, 1.0),
             (Latency::PerToken, Event::Finished { request, ttft, latency }) if request.output > 1 => {
                 let gaps = f64::from(request.output - 1);

@@ -121,20 +121,39 @@ pub fn replay_until(
 }
 
 /// The score if it meets the objective. A miss is quicker: the replay ends once it is certain.
-pub fn score_if_met(traffic: &Traffic, setup: &Setup, scaler: &mut impl Scaler) -> Result<Option<Score>> {
-    let mut allowed = MissesLeft(((1.0 - setup.goal.share) * traffic.len() as f64).ceil() as i64);
-    Ok(Some(replay(traffic, setup, scaler, &mut allowed)?).filter(|score| setup.goal.met_by(score)))
+pub fn score_if_met(
+    traffic: &Traffic,
+    setup: &Setup,
+    scaler: &mut impl Scaler,
+    observer: &mut impl Observer,
+) -> Result<Option<Score>> {
+    let left = ((1.0 - setup.goal.share) * traffic.len() as f64).ceil() as i64;
+    Ok(Some(replay(traffic, setup, scaler, &mut UntilMissed { left, observer })?)
+        .filter(|score| setup.goal.met_by(score)))
 }
 
-struct MissesLeft(i64);
+struct UntilMissed<'a, O> {
+    /// The requests that may still miss.
+    left: i64,
+    observer: &'a mut O,
+}
 
-impl Observer for MissesLeft {
-    fn request(&mut self, _: &Event, within_objective: bool) {
-        self.0 -= i64::from(!within_objective);
+impl<O: Observer> Observer for UntilMissed<'_, O> {
+    fn request(&mut self, event: &Event, within_objective: bool) {
+        self.left -= i64::from(!within_objective);
+        self.observer.request(event, within_objective);
+    }
+
+    fn round(&mut self, now: f64, cluster: &Cluster) {
+        self.observer.round(now, cluster);
+    }
+
+    fn impact(&mut self, impact: RequestImpact) {
+        self.observer.impact(impact);
     }
 
     fn has_seen_enough(&self) -> bool {
-        self.0 < 0
+        self.left < 0
     }
 }
 

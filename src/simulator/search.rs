@@ -4,6 +4,8 @@
 //! cooldowns, and then through the windows. For each pair, a higher target is cheaper and misses more,
 //! so the target is bisected; a pair is dropped as soon as one target both misses the objective and
 //! costs more than the best setting so far.
+//!
+//! On a large load all this is done on the fluid model, and only the finalists' targets are then found by replays.
 
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use anyhow::Result;
 use super::autoscaler::Autoscaler;
 use super::demand::Demand;
 use super::design::Design;
+use super::fluid::score_design;
 use super::gauge::Metric;
 use super::replay::{Score, replay};
 use super::traffic::Traffic;
@@ -22,8 +25,9 @@ use crate::core::StrategyKind;
 const WINDOW_SECONDS: [u64; 4] = [180, 60, 600, 15];
 const COOLDOWN_SECONDS: [u64; 6] = [900, 300, 1800, 120, 30, 0];
 const FINALISTS: usize = 2;
-/// Bisection stops when it knows the target to this ratio.
+/// Bisection stops when it knows the target to this ratio, or to the second where each try is a long replay.
 const PRECISION: f64 = 1.02;
+const ROUGH_PRECISION: f64 = 1.04;
 /// How far from its first guess a target may go, either way.
 const REACH: f64 = 1000.0;
 /// Targets for a second source on the queue, tried on the best setting of each design.
@@ -45,6 +49,14 @@ pub struct Search<'a> {
     pub progress: &'a (dyn Fn() + Sync),
 }
 
+/// A search, with its way of scoring a setting.
+struct Tuner<'a> {
+    search: &'a Search<'a>,
+    /// The load to try settings on as a fluid. Without it, they are replayed.
+    screen: Option<&'a Demand>,
+    precision: f64,
+}
+
 /// Each strategy that takes targets, on the three metrics that follow load.
 pub fn standard_designs(demand: &Demand, min: u32, max: u32) -> Vec<Design> {
     let seconds = demand.slot_seconds * demand.requests.len() as f64;
@@ -64,14 +76,36 @@ impl Search<'_> {
         let extra =
             designs.first().map_or(0, |design| self.queue_targets().len() + 2 * (design.sources.len() - 1));
         (designs.len()
-            + designs.len().min(FINALISTS) * (WINDOW_SECONDS.len() + COOLDOWN_SECONDS.len() - 2 + extra))
+            + designs.len().min(FINALISTS) * (WINDOW_SECONDS.len() + COOLDOWN_SECONDS.len() - 1 + extra))
             as u64
     }
 
     /// The best setting of the most promising designs, the best first. Each design must have a source.
     pub fn run(&self, designs: &[Design]) -> Result<Vec<Tuned>> {
+        Tuner { search: self, screen: None, precision: PRECISION }.run(designs)
+    }
+
+    /// The best setting, by the fluid model where the load is large. Its score is a replay's.
+    pub fn quickest(&self, designs: &[Design], demand: &Demand) -> Result<Option<Tuned>> {
+        if !demand.is_large() {
+            return Ok(self.run(designs)?.into_iter().next());
+        }
+        let finalists = Tuner { search: self, screen: Some(demand), precision: PRECISION }.run(designs)?;
+        let replays = Tuner { search: self, screen: None, precision: ROUGH_PRECISION };
+        let found =
+            in_parallel(&finalists, |found| replays.bisect(found.design.clone(), None, ROUGH_PRECISION))?;
+        Ok(replays.ranked(found).into_iter().next())
+    }
+
+    fn queue_targets(&self) -> &'static [f64] {
+        if self.add_queue { &QUEUE_TARGETS } else { &[] }
+    }
+}
+
+impl Tuner<'_> {
+    fn run(&self, designs: &[Design]) -> Result<Vec<Tuned>> {
         let first =
-            |design: &Design| self.bisect(paced(design, WINDOW_SECONDS[0], COOLDOWN_SECONDS[0]), None);
+            |design: &Design| self.bisect(paced(design, WINDOW_SECONDS[0], COOLDOWN_SECONDS[0]), None, 1.4);
         let finalists = self.ranked(in_parallel(designs, first)?).into_iter().take(FINALISTS);
         Ok(self.ranked(finalists.map(|finalist| self.tune(finalist)).collect::<Result<_>>()?))
     }
@@ -85,11 +119,7 @@ impl Search<'_> {
 
     /// Lower is better: the cheapest that meets the objective, else the nearest to meeting it.
     fn rank(&self, score: &Score) -> (f64, f64) {
-        ((self.setup.goal.share - score.attained).max(0.0), score.replica_hours)
-    }
-
-    fn queue_targets(&self) -> &'static [f64] {
-        if self.add_queue { &QUEUE_TARGETS } else { &[] }
+        ((self.search.setup.goal.share - score.attained).max(0.0), score.replica_hours)
     }
 
     fn tune(&self, mut best: Tuned) -> Result<Tuned> {
@@ -112,7 +142,8 @@ impl Search<'_> {
         }
         self.improve(
             &best,
-            self.queue_targets()
+            self.search
+                .queue_targets()
                 .iter()
                 .map(|target| best.design.clone().with_source(Metric::Waiting, *target)),
         )
@@ -120,44 +151,50 @@ impl Search<'_> {
 
     fn improve(&self, best: &Tuned, designs: impl Iterator<Item = Design>) -> Result<Tuned> {
         let found =
-            in_parallel(&designs.collect::<Vec<_>>(), |design| self.bisect(design.clone(), Some(best)))?;
+            in_parallel(&designs.collect::<Vec<_>>(), |design| self.bisect(design.clone(), Some(best), 1.1))?;
         Ok(self.ranked(found).into_iter().next().unwrap_or_else(|| best.clone()))
     }
 
-    /// Moves the first source's target, and gives the best that it finds, unless `rival` is better.
-    fn bisect(&self, mut design: Design, rival: Option<&Tuned>) -> Result<Tuned> {
+    /// Moves the first source's target, by `stride` at first, and gives the best that it finds, unless `rival` is better.
+    fn bisect(&self, mut design: Design, rival: Option<&Tuned>, mut stride: f64) -> Result<Tuned> {
         let (metric, first) = (design.sources[0].metric, design.sources[0].target);
         let worst = Score { replica_hours: f64::INFINITY, attained: 0.0, scale_events: 0 };
         let best = &mut rival.cloned().unwrap_or(Tuned { design: design.clone(), score: worst });
         let (mut low, mut high) = (None::<f64>, None::<f64>);
-        let (mut target, mut stride) = (first, if rival.is_some() { 1.1_f64 } else { 1.4 });
+        let mut target = first;
         while (first / REACH..first * REACH).contains(&target) {
             design.sources[0].target = writable(target, metric);
             let score = self.score(&design)?;
             if self.rank(&score) < self.rank(&best.score) {
                 *best = Tuned { design: design.clone(), score };
             }
-            if self.setup.goal.met_by(&score) {
+            if self.search.setup.goal.met_by(&score) {
                 low = Some(target);
-            } else if self.setup.goal.met_by(&best.score) && score.replica_hours >= best.score.replica_hours {
+            } else if self.search.setup.goal.met_by(&best.score)
+                && score.replica_hours >= best.score.replica_hours
+            {
                 break;
             } else {
                 high = Some(target);
             }
             target = match (low, high) {
-                (Some(low), Some(high)) if high / low < PRECISION => break,
+                (Some(low), Some(high)) if high / low < self.precision * 1.001 => break,
                 (Some(low), Some(high)) => (low * high).sqrt(),
                 (Some(low), None) => low * stride,
                 (None, _) => target / stride,
             };
             stride *= stride;
         }
-        (self.progress)();
+        (self.search.progress)();
         Ok(best.clone())
     }
 
     fn score(&self, design: &Design) -> Result<Score> {
-        replay(self.traffic, self.setup, &mut Autoscaler::new(design, self.initial), &mut ())
+        let Search { traffic, setup, initial, .. } = *self.search;
+        match self.screen {
+            Some(demand) => Ok(score_design(&demand.fluid, setup, design, initial)),
+            None => replay(traffic, setup, &mut Autoscaler::new(design, initial), &mut ()),
+        }
     }
 }
 

@@ -85,8 +85,13 @@ impl Recorder {
     pub fn finish(mut self) -> Result<Traffic> {
         ensure!(self.len > 0, "the load has no requests");
         self.flush()?;
-        let traffic =
-            Traffic { file: self.file, len: self.len, origin: self.first, seconds: self.last - self.first };
+        let traffic = Traffic {
+            file: self.file,
+            first: 0,
+            len: self.len,
+            origin: self.first,
+            seconds: self.last - self.first,
+        };
         if self.sorted || self.len <= RUN as u64 { Ok(traffic) } else { traffic.merge_runs() }
     }
 }
@@ -103,6 +108,8 @@ pub fn check_size(requests: f64) -> Result<()> {
 /// At least one request, the first at time zero.
 pub struct Traffic {
     file: File,
+    /// The place of its first request in the file.
+    first: u64,
     len: u64,
     /// When the first request came, on the clock of the trace or the curve.
     pub origin: f64,
@@ -156,18 +163,21 @@ impl Traffic {
         recorder.finish().context("--multiply left nothing to replay; raise it")
     }
 
-    /// One span in every so many, each an hour at most, joined end to end.
-    pub fn excerpt(&self, one_in: u64) -> Result<Self> {
-        let (span, mut recorder) = ((self.seconds() / 100.0).min(3600.0), Recorder::new()?);
-        for request in self.requests() {
-            let request = request?;
-            let turn = (request.at / span) as u64;
-            if turn.is_multiple_of(one_in) {
-                recorder
-                    .push(Request { at: request.at - (turn - turn / one_in) as f64 * span, ..request })?;
-            }
+    /// The requests before that time, and the others; nothing if either part would be empty.
+    pub fn split_at(&self, seconds: f64) -> Result<Option<[Self; 2]>> {
+        let time_of =
+            |place| anyhow::Ok(self.range(place, self.len).next().transpose()?.map_or(0.0, |r| r.at));
+        let (mut before, mut after) = (0, self.len);
+        while before < after {
+            let middle = before.midpoint(after);
+            if time_of(middle)? < seconds { before = middle + 1 } else { after = middle }
         }
-        recorder.finish()
+        let part = |first: u64, end: u64| {
+            let (start, file) = (time_of(first)?, self.file.try_clone()?);
+            let (origin, seconds) = (self.origin + start, time_of(end - 1)? - start);
+            anyhow::Ok(Self { file, first: self.first + first, len: end - first, origin, seconds })
+        };
+        (1..self.len).contains(&after).then(|| Ok([part(0, after)?, part(after, self.len)?])).transpose()
     }
 
     fn merge_runs(self) -> Result<Self> {
@@ -208,7 +218,11 @@ impl Iterator for Requests<'_> {
         if self.offset == self.block.len() {
             self.block.resize((self.end - self.next).min(BLOCK as u64) as usize * RECORD, 0);
             self.offset = 0;
-            if let Err(error) = self.traffic.file.read_exact_at(&mut self.block, self.next * RECORD as u64) {
+            if let Err(error) = self
+                .traffic
+                .file
+                .read_exact_at(&mut self.block, (self.traffic.first + self.next) * RECORD as u64)
+            {
                 self.next = self.end;
                 return Some(Err(error).context("cannot read back a temporary file"));
             }
@@ -269,9 +283,13 @@ mod tests {
     }
 
     #[test]
-    fn an_excerpt_keeps_the_rate_and_takes_from_the_whole_load() {
-        let excerpt = Traffic::of(every_second(10_001)).excerpt(4).unwrap().to_vec();
-        assert_eq!((excerpt.len(), excerpt[2500]), (2501, Request { at: 2500.0, prompt: 10_000, output: 7 }));
+    fn each_part_of_a_split_begins_at_time_zero() {
+        let whole = Traffic::of(every_second(1000));
+        let [first, rest] = whole.split_at(599.5).unwrap().unwrap();
+        assert!(first.to_vec().into_iter().eq(every_second(600)));
+        assert_eq!((rest.len(), rest.origin, rest.seconds()), (400, 600.0, 399.0));
+        assert_eq!(rest.to_vec()[1], Request { at: 1.0, prompt: 601, output: 7 });
+        assert!([0.0, 1000.0].iter().all(|at| whole.split_at(*at).unwrap().is_none()));
     }
 
     #[test]

@@ -1,4 +1,6 @@
-//! The cheapest manifest that meets the objective on one load.
+//! The cheapest manifest that meets the objective on the first part of a load, and what it does on the rest.
+
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
@@ -7,11 +9,16 @@ use serde_json::Value;
 use super::autoscaler::Autoscaler;
 use super::baseline::{self, Schedule};
 use super::demand::Demand;
+use super::design::Design;
 use super::manifest::{Candidate, Reader};
 use super::replay::{Score, replay};
 use super::search::{Search, standard_designs};
-use super::{Setup, Traffic, percent};
+use super::{Setup, Traffic, in_parallel, percent, seconds};
 use crate::text::{count, number};
+
+/// Half of a shorter load would be over before the fleet had settled.
+const SHORTEST_SPLIT_SECONDS: f64 = 1800.0;
+const DAY: f64 = 86_400.0;
 
 pub struct Options {
     /// Also try other strategies and metrics than the manifest's.
@@ -21,9 +28,17 @@ pub struct Options {
 
 pub struct TunedManifest {
     pub manifest: Value,
+    /// On the part of the load that it was chosen on.
     pub meets_objective: bool,
     /// How the result compares, a line each.
     pub summary: Vec<String>,
+}
+
+/// The first half, rounded to whole days where there are several, and the rest.
+fn parts(traffic: &Traffic) -> Result<Option<[Traffic; 2]>> {
+    let (whole, days) = (traffic.seconds(), (traffic.seconds() / DAY).round());
+    let at = if days >= 2.0 { (days / 2.0).ceil() * DAY } else { whole / 2.0 };
+    if whole < SHORTEST_SPLIT_SECONDS { Ok(None) } else { traffic.split_at(at) }
 }
 
 pub fn tune(
@@ -38,8 +53,10 @@ pub fn tune(
         given.design.prefill.is_none(),
         "spec.prefill has no target to tune; replay it with `inferscale simulate`, or remove it to tune one pool"
     );
-    let demand = Demand::of(traffic, setup)?;
-    let fixed = baseline::cheapest_fixed(traffic, setup, &demand)?
+    let parts = parts(traffic)?;
+    let [first, rest] = parts.as_ref().map_or([traffic; 2], <[_; 2]>::each_ref);
+    let demand = Demand::of(first, setup)?;
+    let fixed = baseline::cheapest_fixed(first, setup, &demand)?
         .with_context(|| format!("nothing to tune. {}", baseline::why_unattainable(setup, &demand)))?;
     let initial = options.initial.unwrap_or(fixed);
 
@@ -55,42 +72,57 @@ pub fn tune(
     } else {
         vec![given.design.clone()]
     };
-    let search = Search { traffic, setup, initial, add_queue: everything, progress: &|| progress.inc(1) };
-    progress.set_length(search.steps(&designs));
-    let found = search.run(&designs)?;
-    ensure!(!found.is_empty(), "the load gives the engines no work; check the trace's token counts");
-    let tuned = reader.rewrite(given, &found[0].design)?;
+    let search =
+        Search { traffic: first, setup, initial, add_queue: everything, progress: &|| progress.inc(1) };
+    progress.set_length(search.steps(&designs) + 3);
+    let chosen = search.quickest(&designs, &demand)?;
+    let chosen = chosen.context("the load gives the engines no work; check the trace's token counts")?;
+    let tuned = reader.rewrite(given, &chosen.design)?;
 
-    let score = |candidate: &Candidate| {
-        replay(traffic, setup, &mut Autoscaler::new(&candidate.design, initial), &mut ())
-    };
-    let (before, after) = (score(given)?, score(&tuned)?);
-    let steady = replay(traffic, setup, &mut Schedule::fixed(fixed), &mut ())?;
+    let later = Duration::from_secs_f64(rest.origin - traffic.origin);
+    let scores = in_parallel(&[Some(&given.design), Some(&tuned.design), None], |design| {
+        let design = design.map(|design| Design { start: design.start + later, ..design.clone() });
+        let score = match &design {
+            Some(design) => replay(rest, setup, &mut Autoscaler::new(design, initial), &mut ()),
+            None => replay(rest, setup, &mut Schedule::fixed(fixed), &mut ()),
+        };
+        progress.inc(1);
+        score
+    })?;
+    let (before, after, steady) = (&scores[0], &scores[1], &scores[2]);
+    let hours = |score: &Score| number(score.replica_hours * setup.gpus_per_replica);
     let line = |label: &str, score: &Score, what: String| {
-        let hours = number(score.replica_hours * setup.gpus_per_replica);
-        format!("{label:<7}{hours:>7} GPU-hours, {:>7} within: {what}", percent(score.attained))
+        format!("{label:<7}{:>7} GPU-hours, {:>7} within: {what}", hours(score), percent(score.attained))
+    };
+    let method = match parts {
+        Some(_) => format!(
+            "The setting was chosen on the load's first {}, where it kept {} within. On the remaining {}:",
+            seconds((first.seconds() / 60.0).round() * 60.0),
+            percent(chosen.score.attained),
+            seconds((rest.seconds() / 60.0).round() * 60.0),
+        ),
+        None => {
+            "The load is too short to hold a part back, so the setting is fitted to all of it:".to_owned()
+        }
     };
     let mut summary = vec![
         format!("Simulated against an objective of {}.", setup.goal),
-        line("before", &before, given.design.to_string()),
-        line("tuned", &after, tuned.design.to_string()),
-        line("fixed", &steady, count(fixed, "replica")),
+        method,
+        line("before", before, given.design.to_string()),
+        line("tuned", after, tuned.design.to_string()),
+        line("fixed", steady, count(fixed, "replica")),
     ];
-    let meets_objective = setup.goal.met_by(&after);
-    if !meets_objective {
-        let cause = if given.design.limits.max < fixed {
-            "raise maxReplicas"
-        } else {
-            "try --all, or raise minReplicas"
-        };
-        summary.push(format!("No setting meets the objective, and this one comes nearest; {cause}."));
-    } else if setup.goal.met_by(&before) && before.replica_hours < after.replica_hours {
-        summary.push("The manifest as it stands is cheaper than any setting searched.".to_owned());
-    } else if steady.replica_hours <= after.replica_hours {
-        summary.push("No setting searched is cheaper than the fixed fleet.".to_owned());
+    let (meets, meets_objective) = (|score| setup.goal.met_by(score), setup.goal.met_by(&chosen.score));
+    summary.extend(if !meets_objective {
+        let cause = if given.design.limits.max < fixed { "raise maxReplicas" } else { "try --all, or raise minReplicas" };
+        Some(format!("No setting meets the objective, and this one comes nearest; {cause}."))
+    } else if !meets(after) {
+        Some("The setting misses the objective on traffic that it was not chosen on; lower its target, or use SLO.".into())
+    } else if meets(before) && before.replica_hours < after.replica_hours {
+        Some("The manifest as it stands is cheaper than the tuned one.".into())
     } else {
-        summary
-            .push("The setting is fitted to this load; check it on another before relying on it.".to_owned());
-    }
+        (meets(steady) && steady.replica_hours <= after.replica_hours)
+            .then(|| "The tuned manifest is no cheaper than the fixed fleet.".into())
+    });
     Ok(TunedManifest { manifest: tuned.document, meets_objective, summary })
 }

@@ -199,7 +199,10 @@ fn replicas_can_be_taken_out_of_an_applied_manifest_with_no_dip() {
 fn a_fleet_that_keeps_reversing_says_why() {
     let scene = Scene::local("reversing", &[]);
     scene.fleet("chat", 1, &Load::vllm(5.0));
-    scene.create(&on_queue("chat", json!({"observeWindowSeconds": 1})));
+    scene.create(&on_queue(
+        "chat",
+        json!({"observeWindowSeconds": 1, "behavior": {"scaleDown": {"stabilizationWindowSeconds": 2}}}),
+    ));
     scene.reports("chat", "Steady", "NoOscillation");
     for (total, replicas) in [(25.0, 3), (5.0, 1)].repeat(4) {
         scene.load("chat", &Load::vllm(total));
@@ -207,6 +210,27 @@ fn a_fleet_that_keeps_reversing_says_why() {
         scene.until_ready("chat", replicas as u32);
     }
     assert_has(&scene.reports("chat", "Steady", "Oscillating"), "add a source on running requests");
+}
+
+#[test]
+fn a_fleet_whose_shrink_was_undone_shrinks_in_steps_and_says_so() {
+    let scene = Scene::local("bouncing", &[]);
+    each_strategy(|name, strategy| {
+        // A start-up time is how long it watches for a bounce, and waits between steps.
+        let load = |total| Load { startup_seconds: 15.0, ..Load::vllm(total) };
+        scene.fleet(name, 4, &load(35.0));
+        scene.create(&on_queue(name, json!({"scalingStrategy": strategy})));
+        scene.reports(name, "ScalingActive", "MetricsAvailable");
+        for (total, replicas) in [(15.0, 2), (35.0, 4), (5.0, 3)] {
+            scene.load(name, &load(total));
+            scene.reaches(name, replicas);
+        }
+        let says =
+            || scene.reports(name, "ScalingLimited", "ScaleDownLimit").contains("shrinking in steps of 15%");
+        scene.until("the steps to be named", says);
+        assert!(scene.autoscaler(name)["status"]["checkpoint"]["bounceDay"].is_i64());
+        scene.reaches(name, 1);
+    });
 }
 
 #[test]

@@ -47,11 +47,6 @@ struct Trial {
     /// For each pool of each model, the size that its load needs; or while that cannot be told, the
     /// part of that size which it has had ever since.
     demands: Vec<[u32; 2]>,
-    /// For each pool of each model, what SLO last wanted before the final restart.
-    slo_wanted: Vec<[Option<u32>; 2]>,
-    /// SLO stores only part of what it has learnt, and may want another size after a restart. The pool is
-    /// then no longer settled.
-    slo_changed_its_mind: bool,
     checked: Checked,
 }
 
@@ -61,10 +56,10 @@ struct Checked {
     growths: u64,
     cuts: u64,
     settled: u64,
-    /// Those after which SLO wanted what it had wanted before, so that the rule held to the end.
+    /// Those after which nothing moved.
     restarts: u64,
-    /// Of the other restarts, those after which something moved.
-    moved_after_slo: u64,
+    /// Those that would have moved as well with no restart, as when a peak of SLO runs out.
+    moves_that_were_due: u64,
     short_equals: u64,
 }
 
@@ -107,8 +102,6 @@ impl Trial {
             shared: SharedPool::new(gpus, entries, models),
             random,
             unseen_gpus,
-            slo_wanted: vec![[None; 2]; demands.len()],
-            slo_changed_its_mind: false,
             demands,
             checked: Checked::default(),
         }
@@ -169,7 +162,6 @@ impl Trial {
                 self.disturb(model);
             }
             let plans = self.shared.plan(model);
-            self.note_slo(model, &plans, stage);
             for (pool, unseen) in self.shared.models[model].pools.iter().zip(&mut self.unseen_gpus[model]) {
                 *unseen *= u32::from(!matches!(pool.sight, Sight::All | Sight::InvalidSpec));
             }
@@ -179,37 +171,20 @@ impl Trial {
                 let is_known = proposal.bounds.hold.is_none() && !proposal.lacks_readings();
                 let demand = if is_known { proposal.need } else { self.demands[model][place] };
                 self.demands[model][place] = demand.min(proposal.desired);
-                holds(
-                    MOVED,
-                    stage != Stage::Restarted
-                        || self.slo_changed_its_mind
-                        || proposal.desired == proposal.current,
-                    || {
-                        let policy = &self.shared.models[model].pools[place].rig.policy;
-                        format!(
-                            "model {model} from {}: {}",
-                            proposal.current,
-                            Decision::of(proposal, policy).unwrap_or_default()
-                        )
-                    },
-                )?;
+                holds(MOVED, stage != Stage::Restarted || proposal.desired == proposal.current, || {
+                    let policy = &self.shared.models[model].pools[place].rig.policy;
+                    format!(
+                        "model {model} from {}: {}",
+                        proposal.current,
+                        Decision::of(proposal, policy).unwrap_or_default()
+                    )
+                })?;
                 self.check_growth(model, place, proposal)?;
                 self.check_cut(model, place, proposal, demand)?;
             }
         }
         self.shared.pass(if stage == Stage::Calm { CALM_INTERVAL } else { INTERVAL });
         Ok(())
-    }
-
-    fn note_slo(&mut self, model: usize, plans: &[PoolPlan], stage: Stage) {
-        for (plan, before) in plans.iter().zip(&mut self.slo_wanted[model]) {
-            let seeing = plan.proposal.as_ref().filter(|proposal| !proposal.lacks_readings());
-            let Some(sizing) = seeing.and_then(Proposal::slo_sizing) else { continue };
-            match stage {
-                Stage::Restarted => self.slo_changed_its_mind |= *before != Some(sizing.wanted),
-                _ => *before = Some(sizing.wanted),
-            }
-        }
     }
 
     fn models_of<'a>(&'a self, entry: &'a MemberEntry) -> impl Iterator<Item = &'a Model> {
@@ -293,7 +268,7 @@ impl Trial {
         Ok(())
     }
 
-    fn run(&mut self) -> Result<(), Broken> {
+    fn run(&mut self, ending: fn(&mut SharedPool)) -> Result<(), Broken> {
         (0..STORMY_ROUNDS).try_for_each(|_| self.round(Stage::Stormy))?;
         self.calm_down();
         let (mut sizes, mut still_for) = (Vec::new(), 0);
@@ -312,15 +287,14 @@ impl Trial {
             return Ok(());
         }
         self.checked.settled += 1;
-        self.shared.restart();
+        ending(&mut self.shared);
         let (slow, slow_rounds) = (self.random.usize(..self.shared.models.len()), self.random.u32(..5));
         for round in 0..RESTARTED_ROUNDS {
             let sight = if round < slow_rounds { Sight::Abandoned } else { Sight::All };
             self.shared.models[slow].pools.iter_mut().for_each(|pool| pool.sight = sight);
             self.round(Stage::Restarted)?;
         }
-        self.checked.restarts += u64::from(!self.slo_changed_its_mind);
-        self.checked.moved_after_slo += u64::from(self.shared.sizes() != sizes);
+        self.checked.restarts += 1;
         Ok(())
     }
 }
@@ -334,7 +308,11 @@ fn inject(seeds: impl Iterator<Item = u64>) -> (Checked, Vec<String>) {
     let (mut checked, mut failures) = (Checked::default(), Vec::new());
     for seed in seeds {
         let mut trial = Trial { checked, ..Trial::new(seed) };
-        if let Err((rule, detail)) = trial.run() {
+        let outcome = trial.run(SharedPool::restart);
+        let was_due = || Trial::new(seed).run(|_| {}).is_err_and(|(rule, _)| rule == MOVED);
+        if outcome.as_ref().is_err_and(|(rule, _)| *rule == MOVED && was_due()) {
+            trial.checked.moves_that_were_due += 1;
+        } else if let Err((rule, detail)) = outcome {
             let (SharedPool { budget, now, .. }, sizes) = (&trial.shared, trial.shared.sizes());
             failures.push(format!("SEED={seed}: {rule}: {detail}; at {now}s with {sizes:?} of {budget:?}"));
         }

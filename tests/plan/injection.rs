@@ -401,13 +401,13 @@ impl Trial {
             holds("rule 2: it keeps what the lowest recent load needs", keeps(self.fewest()))?;
         }
         if desired > current.max(bounds.min) {
-            let needed = self.most().max(1);
+            let needed = self.most(proposal.slo_sizing().map_or(1.0, |slo| slo.headroom + 0.005)).max(1);
             let most = needed.saturating_add(count(Health::Lost).min(needed));
             holds("rules 3 and 6: it orders no more than the highest load needs", desired <= most)?;
         }
         let learnt = |proposal: &Proposal| {
             let plan = |plan: &SloSizing| {
-                (plan.margin, plan.token_seconds, plan.within_objective, plan.forecast.map(|sum| sum.total))
+                (plan.headroom, plan.token_seconds, plan.within_objective, plan.arithmetic)
             };
             (proposal.desired, proposal.slo_sizing().map(plan))
         };
@@ -433,18 +433,17 @@ impl Trial {
         ceil(self.recent().map(|truth| truth.least).fold(f64::INFINITY, f64::min))
     }
 
-    fn most(&self) -> u32 {
+    fn most(&self, headroom: f64) -> u32 {
         let highest = |figure: fn(&Truth) -> f64| self.past.iter().map(figure).fold(0.0, f64::max);
         let (load, replicas) = (highest(|truth| truth.most), highest(|truth| truth.replicas.into()));
         match self.rig.policy.objective {
             // What it has learnt may be off, and that is no matter of these rules.
             Some(_) if self.rig.teaches => u32::MAX,
-            // The trend and the margin each add up to 40%, and each queue one replica.
-            Some(_) => ceil(
-                (2.0 * load.max(highest(|truth| truth.queues.into())) + highest(|truth| truth.queues.into()))
-                    .max(replicas)
-                    + 1.0,
-            ),
+            // A replica with a queue counts as up to two.
+            Some(_) => {
+                let work = load.max(2.0 * highest(|truth| truth.queues.into()));
+                ceil((headroom * (work + 0.005)).max(replicas))
+            }
             // A panic holds on to its highest answer, whatever became of it.
             None if self.rig.policy.settings.strategy.has_panic_window => ceil(load.max(replicas)),
             None => ceil(self.recent().map(|truth| truth.most).fold(0.0, f64::max)),

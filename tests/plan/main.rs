@@ -1,6 +1,7 @@
 //! The plan as a whole, in a closed loop with made-up workloads. It needs no cluster.
 
 mod arithmetic;
+mod bounce;
 mod budget;
 mod budget_faults;
 mod budget_injection;

@@ -1,5 +1,7 @@
 //! SLO on made-up pages. `simulator::tests::slo` closes the loop with the engine model.
 
+use serde_json::json;
+
 use super::rig::{QUEUE, readings, set};
 use super::*;
 
@@ -21,8 +23,16 @@ fn watch(
     last.unwrap()
 }
 
+/// It knows the prices, and has the first headroom.
 fn ten_at(load: f64) -> Rig {
-    Rig::new(StrategyKind::for_objectives(), 10, load)
+    let mut rig = Rig::new(StrategyKind::for_objectives(), 10, load);
+    rig.restart(&knowing(json!({})));
+    rig
+}
+
+fn knowing(more: serde_json::Value) -> Checkpoint {
+    let costs = json!({"costs": super::rig::experienced().learnt["costs"]});
+    Checkpoint { learnt: testbed::manifests::merged(costs, more), ..Checkpoint::default() }
 }
 
 #[test]
@@ -31,62 +41,137 @@ fn a_plan_shows_its_arithmetic() {
     watch(&mut rig, 1000, |_| 4.5, |_| {});
     assert_eq!(
         rig.says(),
-        "10 of 10 pods: demand is 4.5 replicas (one serves 5 requests a second), 4.5 expected in 30s; \
-         (4.5 + 0 for bursts) / 0.98 + 0 for queues = 4.59, so 5"
+        "10 of 10 pods: work peaked at 4.5 replicas in the last 10m (now 4.5; one serves 5 requests a second); \
+         4.5 x headroom 1.25 = 5.625, so 6"
+    );
+    watch(&mut rig, 700, |_| 2.0, |_| {});
+    assert_eq!(
+        rig.says(),
+        "6 of 6 pods: work peaked at 2 replicas in the last 10m, and reached 4.5 in the last 2h (now 2; one serves 5 \
+         requests a second); 2 + (headroom 1.25 - 1) x 4.5 = 3.125, so 4; held at 6 by the scale-down cooldown (3m20s left)"
     );
 }
 
 #[test]
 fn after_a_restart_it_grows_at_once_and_shrinks_only_after_watching() {
-    assert!((16..=18).contains(&watch(&mut ten_at(15.0), 8, |_| 15.0, |_| {}).answer()));
-    let mut rig = ten_at(0.9);
-    assert_eq!((rig.after(280), rig.after(600)), (10, 1));
+    assert_eq!(watch(&mut ten_at(15.0), 8, |_| 15.0, |_| {}).answer(), 19);
+    let mut rig = ten_at(0.7);
+    assert_eq!((rig.after(280), rig.after(60)), (10, 1));
 }
 
 #[test]
-fn a_rising_load_is_ordered_for_one_start_up_time_ahead() {
-    let ahead = |startup| {
-        let mut rig = ten_at(0.0);
-        rig.world.startup = startup;
-        watch(&mut rig, 2000, |now| now / 200.0, |_| {}).forecast.unwrap().expected
+fn a_peak_counts_whole_for_a_quarter_of_an_hour_and_in_the_spare_replicas_for_two_hours() {
+    let mut rig = ten_at(7.8);
+    rig.run(600);
+    rig.world.load = 2.3;
+    assert_eq!([880, 60, 6400, 300].map(|seconds| rig.after(seconds)), [10, 5, 5, 3]);
+}
+
+#[test]
+fn a_model_that_has_gone_quiet_is_at_one_replica_after_a_quarter_of_an_hour() {
+    let mut rig = ten_at(7.8);
+    rig.run(3600);
+    rig.world.load = 0.01;
+    assert_eq!(rig.after(940), 1);
+}
+
+#[test]
+fn restarts_neither_forget_a_peak_nor_keep_it_for_longer() {
+    let run = |restarts: bool| {
+        let mut rig = ten_at(7.8);
+        rig.run(600);
+        rig.world.load = 2.3;
+        let each = |_| {
+            if restarts {
+                rig.restart(&rig.state.checkpoint());
+            }
+            rig.after(1000)
+        };
+        (0..9).map(each).collect::<Vec<_>>()
     };
-    assert!((9.6..10.3).contains(&ahead(30.0)), "{}", ahead(30.0));
-    assert!(ahead(300.0) > ahead(30.0) + 0.5, "{}", ahead(300.0));
-}
-
-/// Two replicas' worth of load, and `peak` for half a minute from each of `starts`. Gives the sizes.
-fn peaking(peak: f64, seconds: u32, starts: &[u32]) -> Vec<u32> {
-    let mut rig = Rig::new(StrategyKind::for_objectives(), 3, 2.0);
-    (rig.world.startup, rig.policy.objective.as_mut().unwrap().share) = (300.0, 0.99);
-    let round = |now| {
-        rig.world.load =
-            if starts.iter().any(|start| (*start..start + 30).contains(&now)) { peak } else { 2.0 };
-        rig.round().desired
-    };
-    (0..seconds).step_by(2).map(round).collect()
+    assert_eq!([run(false), run(true)], [[5, 5, 5, 5, 5, 5, 5, 3, 3]; 2]);
 }
 
 #[test]
-fn what_one_short_burst_orders_is_cancelled_before_it_starts() {
-    let run = peaking(12.0, 6000, &[3000]);
-    assert!(run[1500..1650].iter().any(|size| *size > 6), "{:?}", sizes(run));
-    assert!(run[1700..].iter().all(|size| *size <= 6) && run[2999] <= 4, "{:?}", sizes(run));
+fn a_checkpoint_of_the_last_release_gives_its_prices_and_one_that_cannot_be_gives_nothing_else() {
+    for more in [
+        json!({"margin": 3.0, "account": {"requests": 1e6, "late": 1e5, "seconds": 1e4}}),
+        json!({"headroom": 1e9, "highestWork": [[[-1.0, 60]], [[1e300, 60]]]}),
+    ] {
+        let mut rig = ten_at(4.5);
+        rig.restart(&knowing(more));
+        let arithmetic = watch(&mut rig, 30, |_| 4.5, |_| {}).arithmetic.unwrap();
+        assert_eq!((arithmetic.peak, arithmetic.earlier_peak, arithmetic.headroom), (4.5, 4.5, 1.25));
+    }
 }
 
 #[test]
-fn a_burst_that_recurs_is_provided_for() {
-    let run = peaking(6.0, 5400, &[900, 1800, 2700, 3600, 4500]);
-    assert!(run[2240..].iter().all(|size| *size >= 6), "{:?}", sizes(run));
+fn late_requests_on_a_fleet_that_is_kept_small_do_not_pile_up_as_headroom() {
+    let mut rig = Rig::new(StrategyKind::for_objectives(), 4, 8.0);
+    rig.policy.limits.max = 4;
+    rig.run(86_400);
+    let slo = rig.round().slo_sizing().cloned().unwrap();
+    assert!(slo.within_objective < Some(0.01) && slo.headroom < 1.1, "{slo:?}");
+}
+
+/// Fifteen requests a second, of which a pod serves eleven, one in each step. Its gauges show none.
+#[test]
+fn an_embedding_server_is_priced_by_its_steps_and_not_shrunk_while_it_learns() {
+    for first in [1, 3, 8] {
+        let mut rig =
+            Rig { state: OnePool::default(), ..Rig::quick(StrategyKind::for_objectives(), first, 0.0) };
+        rig.policy.signals.push(Signal::new("iteration_tokens_total", 200.0));
+        let mut waiting = 0.0;
+        let mut embed = |snapshot: &mut Snapshot| {
+            let (now, ready) = (snapshot.now, snapshot.pods.iter().filter(|pod| pod.ready).count() as f64);
+            let served = f64::min(waiting + 30.0, 22.0 * ready);
+            waiting += 30.0 - served;
+            let (rate, queue) = (served / 2.0 / ready, waiting / ready);
+            let tail = Tail { mean_seconds: 1.0 / 11.0, bounds: [1.0, 2.5], ..Tail::default() };
+            let of_pod = |value, pod: &Pod| {
+                if pod.ready { Ok(Sample { tail, ..Sample::new(now, value) }) } else { Err(Gap::Refusing) }
+            };
+            let each = |value| Readings::Pods(snapshot.pods.iter().map(|pod| of_pod(value, pod)).collect());
+            snapshot.readings = [0.0, queue, 1000.0 * rate, 0.0, rate, 0.0, rate].map(each).into();
+        };
+        let run: Vec<_> = (0..1800).map(|_| rig.round_with(&mut embed).desired).collect();
+        assert!(run[..30].iter().all(|size| *size >= first), "from {first}, {:?}", &run[..30]);
+        assert!(run[45..].iter().all(|size| (2..=3).contains(size)), "from {first}, {:?}", sizes(run));
+    }
 }
 
 #[test]
-fn a_stored_margin_outlives_the_cooldown_after_a_restart() {
-    let mut rig = Rig::new(StrategyKind::for_objectives(), 8, 4.5);
-    let mut stored = super::rig::experienced();
-    stored.learnt["margin"] = 3.0.into();
-    (rig.world.startup, rig.policy.objective.as_mut().unwrap().share) = (300.0, 0.99);
-    rig.restart(&stored);
-    assert_eq!((sizes(rig.run(1800)), rig.after(10_000)), (vec![8], 5));
+fn the_times_of_prefill_and_decode_add_up() {
+    for (seconds, within) in [([1.5, 1.5], 0.0), ([1.5, 0.2], 1.0), ([0.2, 1.5], 1.0)] {
+        let (mut model, mut plans) = (ModelState::default(), Vec::new());
+        let mut pools = [Phase::Prefill, Phase::Decode].map(|phase| {
+            let mut rig = ten_at(1.0);
+            rig.policy.objective = rig.policy.objective.map(|objective| objective.of(phase));
+            (phase, rig)
+        });
+        for _ in 0..30 {
+            let snapshots = [0, 1].map(|place| {
+                pools[place].1.world.advance(2.0);
+                let (mut snapshot, mean_seconds) = (pools[place].1.snapshot(), seconds[place]);
+                let tail = Tail {
+                    maybe_late: f64::from(mean_seconds > 1.0),
+                    surely_late: 0.0,
+                    bounds: [1.0, 2.5],
+                    mean_seconds,
+                };
+                readings(&mut snapshot, 4).iter_mut().flatten().for_each(|sample| sample.tail = tail);
+                snapshot
+            });
+            let inputs = [0, 1].map(|place| {
+                let (policy, snapshot) = (&pools[place].1.policy, &snapshots[place]);
+                let seen = Observation::Read { policy, snapshot, gpus: PoolGpus::default() };
+                PoolInput { name: [PREFILL_POOL, MAIN_POOL][place], phase: pools[place].0, seen }
+            });
+            plans = plan(&mut model, &inputs, snapshots[0].now, BudgetInput::NoBudget);
+        }
+        let in_time = |plan: &PoolPlan| plan.proposal.as_ref()?.slo_sizing()?.within_objective;
+        assert_eq!(plans.iter().map(in_time).collect::<Vec<_>>(), [Some(within); 2], "{seconds:?}");
+    }
 }
 
 /// Adds a signal of which every pod has `value` a second.
@@ -104,10 +189,10 @@ fn with(name: &str, value: f64, load: f64) -> SloSizing {
 fn refused_requests_are_demand_and_misses_and_cached_tokens_are_free() {
     let refusing = with("requests_refused_total", 5.0, 10.0);
     assert_eq!(
-        (refusing.forecast.unwrap().demand.round(), (refusing.within_objective.unwrap() * 100.0).round()),
+        (refusing.arithmetic.unwrap().work.round(), (refusing.within_objective.unwrap() * 100.0).round()),
         (20.0, 50.0)
     );
-    assert_eq!(with("prompt_tokens_cached_total", 3000.0, 8.0).forecast.unwrap().demand.round(), 2.0);
+    assert_eq!(with("prompt_tokens_cached_total", 3000.0, 8.0).arithmetic.unwrap().work.round(), 2.0);
 }
 
 #[test]
@@ -143,7 +228,7 @@ fn an_engine_that_restarts_is_not_a_fall_in_demand() {
         rig.world.restart(turn % 10, 0.0);
         last = watch(&mut rig, 8, |_| 4.5, |_| {}).answer();
     }
-    assert_eq!(last, 5);
+    assert_eq!(last, 6);
 }
 
 #[test]

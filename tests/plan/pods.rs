@@ -30,8 +30,8 @@ fn the_overload_that_a_lost_node_leaves_is_ordered_once() {
             if rig.policy.objective.is_none() {
                 assert_eq!((early, ordered), (4, 4 + lost), "{name:?}");
             } else {
-                // An objective also orders what it takes to clear the queues.
-                assert!((4 + lost..=9 + lost).contains(&ordered), "{name:?}: {ordered}");
+                // An objective adds its headroom, which the late requests have raised a little.
+                assert!((4 + lost..=5 + lost).contains(&ordered), "{name:?}: {ordered}");
             }
             let before = rig.after(230);
             rig.world.evict();
@@ -79,7 +79,7 @@ fn a_lost_pod_keeps_its_place_and_orders_nothing_while_the_others_have_room() {
 
 #[test]
 fn a_lost_pod_that_returns_cancels_its_replacement() {
-    for mut rig in every_way_to_read(4, 3.8).filter(|rig| rig.policy.objective.is_none()) {
+    for mut rig in every_way_to_read(4, 3.6) {
         lose(&mut rig, 0..2);
         assert_eq!(rig.after(60), 6);
         assert!(rig.says().ends_with("so 4; held at 6 by 2 lost replicas on top of that"));

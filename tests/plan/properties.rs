@@ -20,10 +20,11 @@ proptest! {
         rig.total = total && rig.policy.objective.is_none();
         (rig.policy.limits.min, rig.policy.limits.max) = (min, min + room);
         let mut learnt = experienced().learnt;
-        for (pointer, figure) in ["/costs/secondsPerPromptToken", "/margin", "/utilization"].iter().zip(&figures) {
+        for (pointer, figure) in ["/costs/secondsPerPromptToken", "/headroom", "/observedSeconds"].iter().zip(&figures) {
             *learnt.pointer_mut(pointer).unwrap() = json!(figure);
         }
-        learnt["peaks"] = json!({"floor": {"share": figures[3], "replicas": figures[4]}, "observedSeconds": figures[5]});
+        learnt["highestWork"] = json!([[[figures[3], 9999]], [[figures[4], 5]]]);
+        learnt["requests"] = json!(figures[5]);
         rig.state = OnePool::resume(Checkpoint { learnt, ..Checkpoint::default() });
         for round in 0..60 {
             let proposal = rig.round_with(|snapshot| {

@@ -55,10 +55,10 @@ pub fn restarted(model: &ModelState) -> ModelState {
     Status::of(&json!({"status": status})).restore(None)
 }
 
-/// A checkpoint that knows the world's costs, and has watched for long.
+/// A checkpoint that knows the world's costs, and has watched calm days for so long that it keeps no headroom.
 pub fn experienced() -> Checkpoint {
     let costs = json!({"secondsPerPromptToken": 1.0 / CAPACITY / PROMPT, "secondsPerGeneratedToken": 0.0});
-    let learnt = json!({"costs": costs, "margin": 0.0, "utilization": 1.0, "observedSeconds": 1e6});
+    let learnt = json!({"costs": costs, "headroom": 1.0, "observedSeconds": 1e6});
     Checkpoint { learnt, ..Checkpoint::default() }
 }
 
@@ -156,7 +156,8 @@ impl Rig {
                     let (requests, late) =
                         if page.requests < requests { (0.0, 0.0) } else { (requests, late) };
                     let late = ((page.late - late) / (page.requests - requests).max(1e-9)).clamp(0.0, 1.0);
-                    let tail = Tail { maybe_late: late, surely_late: late, position: 0.5 };
+                    let tail =
+                        Tail { maybe_late: late, surely_late: late, bounds: [1.0, 2.5], mean_seconds: 0.1 };
                     Sample { tail, ..Sample::new(now, (page.requests - requests) / (world.now - then)) }
                 });
                 let tokens = |each: f64| requests.map(|requests| Sample::new(now, requests.value * each));

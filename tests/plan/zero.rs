@@ -72,7 +72,7 @@ fn its_costs_last_through_zero_and_a_restart() {
     assert_eq!(sizes(run(&mut rig, 30, Some(1.0))), [1]);
     rig.world.load = 0.5;
     run(&mut rig, 8, Some(0.0));
-    assert!(round(&mut rig, Some(0.0)).slo_sizing().unwrap().forecast.is_some());
+    assert!(round(&mut rig, Some(0.0)).slo_sizing().unwrap().arithmetic.is_some());
     assert_eq!(rig.state.checkpoint().learnt["costs"], stored.learnt["costs"]);
 }
 

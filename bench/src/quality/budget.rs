@@ -3,23 +3,21 @@
 //! On each day, the busiest clients that a fixed fleet can serve become separate SLO models, each scaled
 //! to the same peak. The busiest has the higher priority; the others are equals, and none has a guarantee.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use inferscale::harness::fleet::{FleetScore, Model, ModelTraffic, replay, replay_until};
 use inferscale::harness::{
-    Budget, Curve, DEFAULT_BOUNDS, Demand, Design, Lengths, MemberEntry, MemberId, Schedule, Setup, aligned,
-    cheapest_fixed, in_parallel, percent, score_if_met,
+    Budget, DEFAULT_BOUNDS, Demand, Design, MemberEntry, MemberId, Schedule, Setup, aligned, cheapest_fixed,
+    in_parallel, percent, score_if_met,
 };
 
-use super::days::{DAY, peak};
+use super::production::{DAY, Production};
 
 /// Counted from 0: the first two of the second week.
 const DAYS: [u32; 2] = [7, 8];
 const MODELS: usize = 5;
-/// Each model's busiest ten minutes, in requests a second. They keep 5 replicas busy.
-const PEAK_RATE: f64 = 30.0;
+/// Each model's busiest ten minutes, in fully busy replicas.
+const PEAK_WORK: f64 = 5.0;
 /// A model that misses its objective even with no budget is unharmed by a pool that costs it no more
 /// than this share of its requests.
 const HARM: f64 = 0.001;
@@ -39,10 +37,10 @@ struct Day {
 }
 
 /// The table, and whether every target was met.
-pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Result<(String, bool)> {
+pub fn run(production: &[Production], seed: u64, progress: &ProgressBar) -> Result<(String, bool)> {
     progress.set_message("budget");
     let days = in_parallel(&DAYS, |day| {
-        Day::measure(curves, *day, seed).with_context(|| format!("day {}", day + 1))
+        Day::measure(production, *day, seed).with_context(|| format!("day {}", day + 1))
     })?;
     let passed = days.iter().all(Day::passes);
     let tables: String = days.iter().map(Day::to_text).collect();
@@ -55,20 +53,15 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
     Ok((text, passed))
 }
 
-/// Each client's part of a day, with a name; those with the most requests first.
-fn clients(curves: &[(String, Curve)], start: f64) -> Vec<(String, Curve)> {
-    let mut found = Vec::new();
-    for (name, curve) in curves {
-        let mut own = BTreeMap::<_, Curve>::new();
-        for piece in curve.between(start, start + DAY).0 {
-            own.entry(piece.client).or_default().0.push(piece);
-        }
-        found.extend(own.into_iter().map(|(client, curve)| (format!("{name} {client}"), curve)));
-    }
-    let total = |curve: &Curve| curve.0.iter().map(|piece| piece.rate).sum::<f64>();
-    found.retain(|(_, curve)| peak(curve) > 0.0);
-    found.sort_by(|(_, a), (_, b)| total(b).total_cmp(&total(a)));
-    found
+/// Each client's part of a day; those that ask for the most work first.
+fn clients(models: &[Production], start: f64) -> Vec<Production> {
+    let days = models.iter().map(|model| model.during(start..start + DAY));
+    let each =
+        |day: Production| day.clients().into_iter().map(move |client| day.of_clients(client, &[client]));
+    let mut found: Vec<_> =
+        days.flat_map(each).map(|client| (client.sorted_work().iter().sum(), client)).collect();
+    found.sort_by(|(a, _), (b, _)| f64::total_cmp(b, a));
+    found.into_iter().map(|(_, client)| client).collect()
 }
 
 /// The busiest model has the higher priority, and each model's namespace is its priority.
@@ -103,14 +96,16 @@ fn smallest_pool(models: &[Model], unlimited: &FleetScore) -> Result<(u32, Fleet
 }
 
 impl Day {
-    fn measure(curves: &[(String, Curve)], index: u32, seed: u64) -> Result<Self> {
+    fn measure(production: &[Production], index: u32, seed: u64) -> Result<Self> {
         let (start, (min, max)) = (f64::from(index) * DAY, DEFAULT_BOUNDS);
         let (mut models, mut fixed, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
-        for (rank, (name, curve)) in (0..).zip(clients(curves, start)) {
+        for (rank, client) in (0..).zip(clients(production, start)) {
             // A seed each, or the models' bursts would coincide.
             let setup = Setup { seed: seed.wrapping_add(rank), ..Setup::default() };
-            let traffic = curve.generate(PEAK_RATE / peak(&curve), Lengths::default(), setup.seed)?;
-            let fleet = match score_if_met(&traffic, &setup, &mut Schedule::fixed(max))? {
+            let peak = client.sorted_work().last().copied().unwrap_or(PEAK_WORK);
+            let traffic = client.draw(PEAK_WORK / peak, setup.seed)?.context("a client has no request")?;
+            let name = client.name;
+            let fleet = match score_if_met(&traffic, &setup, &mut Schedule::fixed(max), &mut ())? {
                 Some(_) => cheapest_fixed(&traffic, &setup, &Demand::of(&traffic, &setup)?)?,
                 None => None,
             };
@@ -130,7 +125,7 @@ impl Day {
         }
         ensure!(
             models.len() == MODELS,
-            "fewer than {MODELS} clients that a fixed fleet can serve; give curves that cover this day"
+            "fewer than {MODELS} clients that a fixed fleet can serve; give models that cover this day"
         );
         let unlimited = replay(&models, &pool(u32::MAX))?;
         let enough = smallest_pool(&models, &unlimited)?;

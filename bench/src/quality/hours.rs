@@ -73,6 +73,7 @@ impl TrafficSource {
             progress.set_length(search.steps(&designs));
             progress.set_message(format!("{load}, {}", seconds(startup_seconds)));
             let score = |design| replay(traffic, setup, &mut Autoscaler::new(&design, initial), &mut ());
+            let fixed = replay(traffic, setup, &mut Schedule::fixed(initial), &mut ())?;
             Ok(Cell {
                 load: load.clone(),
                 setup: setup.clone(),
@@ -83,13 +84,8 @@ impl TrafficSource {
                     .into_iter()
                     .next()
                     .context("the load gives the engines no work")?,
-                fixed: replay(traffic, setup, &mut Schedule::fixed(initial), &mut ())?,
-                foresight: replay(
-                    traffic,
-                    setup,
-                    &mut baseline::foresight(traffic, setup, &demand, initial)?,
-                    &mut (),
-                )?,
+                fixed,
+                foresight: baseline::foresight(traffic, setup, &demand, initial)?.unwrap_or(fixed),
             })
         };
         STARTUP_SECONDS.into_iter().map(cell).collect()
@@ -104,7 +100,8 @@ impl TrafficSource {
             if factor <= served || factor >= too_much {
                 break;
             }
-            let score = score_if_met(&self.scaled(factor, setup.seed)?, setup, &mut Schedule::fixed(FLEET))?;
+            let score =
+                score_if_met(&self.scaled(factor, setup.seed)?, setup, &mut Schedule::fixed(FLEET), &mut ())?;
             *if score.is_some() { &mut served } else { &mut too_much } = factor;
         }
         Ok(served)

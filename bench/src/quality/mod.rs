@@ -1,10 +1,12 @@
 //! `bench quality`, which `make quality` runs: SLO with its one set of defaults, simulated against a
-//! fixed fleet and against the other strategies tuned in hindsight.
+//! fixed fleet and against the other strategies tuned on the same load or on the week before.
 
 mod budget;
-mod days;
 mod hours;
 mod prefill;
+mod production;
+mod week_tables;
+mod weeks;
 mod zero;
 
 use std::path::{Path, PathBuf};
@@ -16,35 +18,33 @@ use inferscale::harness::Setup;
 use inferscale::harness::trace::{self, Options};
 
 use self::hours::{LONGEST_SECONDS, TrafficSource, verdict};
+use self::production::Production;
 use crate::name_of;
 use crate::record::ResultsPage;
 
 /// The names under which the SLO benchmarks are recorded.
-pub const DAYS: &str = "slo-days";
+pub const WEEKS: &str = "slo-weeks";
 pub const HOURS: &str = "slo-hours";
 
-/// Benchmark the SLO strategy on whole days, or on a folder of traces; exit 1 if it misses a target
+/// Benchmark the SLO strategy on whole weeks, or on a folder of traces; exit 1 if it misses a target
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  bench quality --curve model.csv.gz --cache baselines.json\n  bench quality traces/"
+    after_help = "Examples:\n  bench quality --weeks weeks/ --cache baselines.json\n  bench quality traces/"
 )]
 pub struct Args {
     /// A folder of traces, in any format that `simulate` reads; the daily shape is added to them
-    #[arg(required_unless_present = "curve")]
+    #[arg(required_unless_present = "weeks")]
     traces: Option<PathBuf>,
-    /// A CSV of seconds, client, requests_per_second and cv, a row for each ten minutes; repeatable
-    #[arg(long, value_name = "FILE")]
-    curve: Vec<PathBuf>,
-    /// Run this benchmark on the curves, in place of the days
-    #[arg(long, requires = "curve")]
+    /// A folder of production models, each as NAME-rates.csv.gz and NAME-lengths.csv.gz
+    #[arg(long, value_name = "DIR")]
+    weeks: Option<PathBuf>,
+    /// Run this benchmark on those models, in place of the whole weeks
+    #[arg(long, requires = "weeks")]
     suite: Option<Suite>,
-    /// Which week of the curves to run
+    /// Which week to run; choose constants on the first
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=52))]
     week: u32,
-    /// Compare the days with a fixed fleet alone, which takes seconds
-    #[arg(long, conflicts_with = "record")]
-    fixed_only: bool,
-    /// Keep the days' baselines in this file
+    /// Keep the weeks' baselines in this file
     #[arg(long, value_name = "FILE")]
     cache: Option<PathBuf>,
     /// The same seed gives the same result
@@ -69,21 +69,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let files = args.traces.as_deref().map(files).transpose()?.unwrap_or_default();
     let traces: Vec<_> = files.into_iter().map(read).collect::<Result<_>>()?;
-    let curve = |path: &PathBuf| {
-        let name = path.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
-        let curve = std::fs::File::open(path).map_err(Into::into).and_then(days::read);
-        Ok((name, curve.with_context(|| format!("cannot read the curve {}", path.display()))?))
-    };
-    let curves: Vec<_> = args.curve.iter().map(curve).collect::<Result<_>>()?;
+    let models = args.weeks.as_deref().map(models).transpose()?.unwrap_or_default();
 
-    let on_curves = args.suite.as_ref().map_or(DAYS.to_owned(), name_of);
-    for (name, runs) in [(on_curves.as_str(), !curves.is_empty()), (HOURS, !traces.is_empty())] {
+    let on_models = args.suite.as_ref().map_or(WEEKS.to_owned(), name_of);
+    for (name, runs) in [(on_models.as_str(), !models.is_empty()), (HOURS, !traces.is_empty())] {
         if runs {
             args.page.check(name)?;
         }
     }
 
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} settings, {eta} left")?;
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {elapsed}")?;
     let (progress, mut passed) =
         (&ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear), true);
     let mut report = |name: &str, (text, met): (String, bool)| {
@@ -93,18 +88,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     if let Some(suite) = args.suite {
         report(
-            &on_curves,
+            &on_models,
             match suite {
-                Suite::Budget => budget::run(&curves, args.seed, progress)?,
-                Suite::Zero => zero::run(&curves, args.seed, progress)?,
-                Suite::Prefill => prefill::run(&curves, args.seed, progress)?,
+                Suite::Budget => budget::run(&models, args.seed, progress)?,
+                Suite::Zero => zero::run(&models, args.seed, progress)?,
+                Suite::Prefill => prefill::run(&models, args.seed, progress)?,
             },
         )?;
-    } else if !curves.is_empty() {
-        let (days, cache) = (7 * (args.week - 1)..7 * args.week, args.cache.as_deref());
-        let run = days::Run { days, seed: args.seed, with_rivals: !args.fixed_only, cache, progress };
-        let (cells, hopeless) = run.cells(&curves)?;
-        report(DAYS, days::verdict(&cells, &hopeless))?;
+    } else if !models.is_empty() {
+        let run = weeks::Run { week: args.week, seed: args.seed, cache: args.cache.as_deref(), progress };
+        report(WEEKS, week_tables::verdict(&run.cells(&models)?))?;
     }
     if !traces.is_empty() {
         let mut cells = Vec::new();
@@ -116,9 +109,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+fn models(folder: &Path) -> Result<Vec<Production>> {
+    let name = |path: &PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(production::RATES)?.to_owned());
+    let names: Vec<_> = files(folder)?.iter().filter_map(name).collect();
+    ensure!(!names.is_empty(), "{} holds no file NAME{}", folder.display(), production::RATES);
+    names.iter().map(|name| Production::read(folder, name)).collect()
+}
+
 /// The folder's files in order of name, without hidden ones and the notes that come with data.
 fn files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let unreadable = || format!("cannot list {}; name a folder of traces", folder.display());
+    let unreadable = || format!("cannot list {}; name a folder", folder.display());
     let mut files = Vec::new();
     for entry in std::fs::read_dir(folder).with_context(unreadable)? {
         let entry = entry.with_context(unreadable)?;
@@ -127,7 +127,7 @@ fn files(folder: &Path) -> Result<Vec<PathBuf>> {
             name.ends_with(".md") || [".", "readme", "license"].iter().any(|start| name.starts_with(start));
         files.extend(Some(entry.path()).filter(|path| !aside && path.is_file()));
     }
-    ensure!(!files.is_empty(), "{} holds no trace", folder.display());
+    ensure!(!files.is_empty(), "{} holds no file", folder.display());
     files.sort();
     Ok(files)
 }

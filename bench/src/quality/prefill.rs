@@ -8,12 +8,12 @@ use indicatif::ProgressBar;
 use inferscale::harness::Autoscaler;
 use inferscale::harness::pools::{Scalers, replay};
 use inferscale::harness::{
-    Curve, DEFAULT_BOUNDS, Design, Event, Goal, Observer, Phase, Score, Setup, Traffic, aligned, percent,
-    seconds,
+    DEFAULT_BOUNDS, Design, Event, Goal, Observer, Phase, Score, Setup, Traffic, aligned, percent, seconds,
 };
 
 use self::rivals::Hindsight;
 use self::traffic::{Day, ENDS, MIDDLE, PEAK_RATE, SECONDS};
+use super::production::Production;
 
 const GOAL: Goal = Goal { ttft_seconds: 2.0, tpot_seconds: Some(0.05), share: 0.99 };
 /// The share of the best fixed ratio's GPU-hours that `spec.prefill` must save.
@@ -57,10 +57,10 @@ impl PoolsScore {
 }
 
 /// The table, and whether every target was met.
-pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Result<(String, bool)> {
+pub fn run(models: &[Production], seed: u64, progress: &ProgressBar) -> Result<(String, bool)> {
     let setup = &Setup { goal: GOAL, seed, ..Setup::default() };
     let mut text = format!(
-        "Simulated: a curve's last day in {}, at up to {PEAK_RATE} requests a second. Requests go from {} tokens in \
+        "Simulated: a model's last day in {}, at up to {PEAK_RATE} requests a second. Requests go from {} tokens in \
          and {} out to {} and {}, and back.\nObjective: {GOAL}. Start-up: {}.\n",
         seconds(SECONDS),
         ENDS.prompt,
@@ -70,9 +70,9 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
         seconds(setup.startup_seconds),
     );
     let mut passed = true;
-    for (name, curve) in curves {
+    for model @ Production { name, .. } in models {
         progress.set_message(name.clone());
-        let day = Day::last_of(curve).with_context(|| name.clone())?;
+        let day = Day::last_of(model).with_context(|| name.clone())?;
         let (traffic, initial) = (&day.generate(seed)?, day.opening(&setup.engine));
         let designs = [Phase::Prefill, Phase::Decode]
             .map(|pool| Design::pursuing(GOAL.objective().of(pool), DEFAULT_BOUNDS.0, DEFAULT_BOUNDS.1));

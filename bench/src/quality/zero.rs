@@ -1,21 +1,20 @@
 //! Quiet clients, each with a model to itself: SLO behind the activator with a minimum of 0, against a minimum of 1.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use inferscale::harness::{
-    Autoscaler, Cluster, Curve, DEFAULT_BOUNDS, Design, Event, Lengths, Metric, Observer, ProxyGauge,
-    RequestImpact, Setup, Traffic, aligned, in_parallel, percent, replay_until, seconds,
+    Autoscaler, Cluster, DEFAULT_BOUNDS, Design, Event, Metric, Observer, ProxyGauge, RequestImpact, Setup,
+    Traffic, aligned, in_parallel, percent, replay_until, seconds,
 };
 
-use super::days::DAY;
+use super::production::{DAY, Production};
 
 /// A quiet client's requests in the day: under one a minute, and enough to give a share.
 const QUIET: Range<f64> = 10.0..1440.0;
-/// Of each curve, evenly spaced by their requests.
+/// Of each model, evenly spaced by their requests.
 const CLIENTS: usize = 6;
 const COOLDOWN_SECONDS: [f64; 2] = [300.0, 1800.0];
 /// Rounds take all of a quiet day's run time, and this adds little to a start-up of minutes.
@@ -85,10 +84,10 @@ impl ClientScore {
 }
 
 /// The table, and whether going to zero saved GPU-hours and lost no request at every cooldown.
-pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Result<(String, bool)> {
+pub fn run(models: &[Production], seed: u64, progress: &ProgressBar) -> Result<(String, bool)> {
     let setup = &Setup { interval_seconds: INTERVAL_SECONDS, seed, ..Setup::default() };
     let mut text = format!(
-        "Simulated GPU-hours on each curve's last whole day. A quiet client has from {} to under {} requests in it.\n\
+        "Simulated GPU-hours on each model's last whole day. A quiet client has from {} to under {} requests in it.\n\
          Start-up: {}. A round every {}. Objective: {}.\n",
         QUIET.start,
         QUIET.end,
@@ -97,19 +96,19 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
         setup.goal
     );
     let (mut rows, mut totals) = (Vec::new(), [[ClientScore::default(); 2]; COOLDOWN_SECONDS.len()]);
-    for (name, curve) in curves {
-        let days =
-            curve.0.last().map(|last| (last.end / DAY).floor()).filter(|days| (1.0..1e6).contains(days));
-        let start = (days.with_context(|| format!("{name} has no whole day"))? - 1.0) * DAY;
-        let day = curve.between(start, start + DAY);
-        let quiet = quiet_clients(&day);
+    for model @ Production { name, .. } in models {
+        let start = ((model.end() / DAY).floor() - 1.0) * DAY;
+        ensure!(start >= 0.0, "{name} has no whole day");
+        let day = model.during(start..start + DAY);
+        let requests = |client| (client, day.of_clients(client, &[client]).requests());
+        let quiet = quiet_clients(day.clients().into_iter().map(requests));
         let chosen = spaced(&quiet);
         text += &format!("{name}: {} of {} quiet clients.\n", chosen.len(), quiet.len());
         for client in chosen {
-            let name = format!("{name} {client}");
+            let own = day.of_clients(client, &[client]);
+            let name = &own.name;
             progress.set_message(name.clone());
-            let own = Curve(day.0.iter().copied().filter(|piece| piece.client == client).collect());
-            let Some(traffic) = own.draw(1.0, Lengths::default(), seed.wrapping_add(client.into()))? else {
+            let Some(traffic) = own.draw(1.0, seed.wrapping_add(client.into()))? else {
                 text += &format!("{name} drew no request, and is left out.\n");
                 continue;
             };
@@ -119,11 +118,11 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
             })?;
             for ((pair, total), cooldown) in pairs.into_iter().zip(&mut totals).zip(COOLDOWN_SECONDS) {
                 total.iter_mut().zip(pair).for_each(|(total, outcome)| total.add(outcome));
-                rows.push(cells(&name, cooldown, pair));
+                rows.push(cells(name, cooldown, pair));
             }
         }
     }
-    ensure!(!rows.is_empty(), "no curve has a quiet client on its last whole day");
+    ensure!(!rows.is_empty(), "no model has a quiet client on its last whole day");
     rows.extend(
         totals.into_iter().zip(COOLDOWN_SECONDS).map(|(pair, cooldown)| cells("all", cooldown, pair)),
     );
@@ -137,12 +136,8 @@ pub fn run(curves: &[(String, Curve)], seed: u64, progress: &ProgressBar) -> Res
 }
 
 /// The quietest first.
-fn quiet_clients(day: &Curve) -> Vec<u32> {
-    let mut requests = BTreeMap::new();
-    for piece in &day.0 {
-        *requests.entry(piece.client).or_insert(0.0) += piece.rate * (piece.end - piece.start);
-    }
-    let mut quiet: Vec<(u32, f64)> = requests.into_iter().filter(|(_, sum)| QUIET.contains(sum)).collect();
+fn quiet_clients(requests: impl Iterator<Item = (u32, f64)>) -> Vec<u32> {
+    let mut quiet: Vec<_> = requests.filter(|(_, sum)| QUIET.contains(sum)).collect();
     quiet.sort_by(|a, b| a.1.total_cmp(&b.1));
     quiet.into_iter().map(|(client, _)| client).collect()
 }
@@ -171,13 +166,10 @@ fn cells(name: &str, cooldown: f64, [awake, sleepy]: [ClientScore; 2]) -> Vec<St
 #[cfg(test)]
 mod tests {
     use super::*;
-    use inferscale::harness::Piece;
 
     #[test]
     fn quiet_clients_are_chosen_by_their_requests_alone() {
-        let piece = |(client, rate)| Piece { start: 0.0, end: 1.0, client, rate, burstiness: 1.0 };
-        let day = Curve((0..).zip([1440.0, 1439.0, 9.0, 10.0, f64::NAN]).map(piece).collect());
-        assert_eq!(spaced(&quiet_clients(&day)), [3, 1]);
+        assert_eq!(spaced(&quiet_clients((0..).zip([1440.0, 1439.0, 9.0, 10.0, f64::NAN]))), [3, 1]);
         assert_eq!(spaced(&(0..60).collect::<Vec<_>>()), [5, 15, 25, 35, 45, 55]);
     }
 }

@@ -91,6 +91,7 @@ pub enum Rule {
     JustStarted,
     ScaleUpRate,
     ScaleDownRate,
+    ShrinksInSteps,
     MinReplicas,
     MaxReplicas,
     NothingWakes,
@@ -195,6 +196,13 @@ fn in_words(reason: Reason, policy: &Policy, schedule: Option<&str>) -> (Rule, S
         Reason::Cooldown(Way::Up) => (Rule::ScaleUpCooldown, "the scale-up cooldown".into()),
         Reason::Cooldown(Way::Down) => (Rule::ScaleDownCooldown, "the scale-down cooldown".into()),
         Reason::CooldownAfterStart => (Rule::JustStarted, "the cooldown after a start".into()),
+        Reason::ShrinksInSteps => (
+            Rule::ShrinksInSteps,
+            format!(
+                "shrinking in steps of {}%, since a shrink had to be undone",
+                number(core::STEP_SHARE * 100.0)
+            ),
+        ),
         Reason::RateOnReady { way, rate: factor, ready } => {
             let (rule, word) = rate(way);
             (rule, format!("max-scale-{word}-rate {} on {}", number(factor), count(ready, "ready pod")))

@@ -1,13 +1,12 @@
 //! The arithmetic of sizing for an objective, as the status has it and in words.
 
 use std::fmt;
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{PodReplies, Step};
-use crate::core::{Policy, SloSizing};
+use crate::core::{Policy, SloArithmetic, SloSizing};
 use crate::text::{count, duration, number};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,12 +41,15 @@ pub struct Learnt {
     /// From a pod's creation to its being ready; absent until a pod has shown it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub startup_seconds: Option<f64>,
-    /// The replicas to keep for bursts, on top of the expected demand.
+    /// How many times its peak a steady load is sized for. It rises while too many requests are late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub headroom: Option<f64>,
+    /// The replicas to keep for bursts, on top of the recent peak: (headroom - 1) x earlierPeak.
     pub margin: f64,
-    /// What peaks that recur asked for, in a status that release 0.1.0 wrote. The margin covers them.
+    /// What peaks that recur asked for, in a status that release 0.1.0 wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peaks: Option<Peaks>,
-    /// How full a replica may run and still meet the objective, from 0 to 1.
+    /// How full a replica may run at the peak. It is 1, and the margin is on top of that.
     pub utilization: f64,
     /// How much traffic all this rests on.
     pub observed_seconds: f64,
@@ -65,11 +67,14 @@ pub struct Peaks {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Sizing {
-    /// The work that is arriving, less its noise, in fully busy replicas.
+    /// The work of the last 20 seconds, in fully busy replicas.
     pub demand: f64,
-    /// The demand expected one start-up time from now.
+    /// The work to provide for: its recent peak, which is the highest demand of the last 10 minutes.
     pub expected: f64,
-    /// The replicas that it takes to clear the queues.
+    /// The highest demand of the last 2 hours, up to four times the recent peak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_peak: Option<f64>,
+    /// The replicas for queues beside the work. It is 0, since the work counts what was queued.
     pub backlog: f64,
     /// (expected + margin) / utilization + backlog.
     pub total: f64,
@@ -106,17 +111,19 @@ impl SloStatus {
             learnt: Learnt {
                 costs: slo.token_seconds.map(costs),
                 startup_seconds: slo.startup_seconds,
-                margin: slo.margin,
+                headroom: Some(slo.arithmetic.map_or(slo.headroom, |arithmetic| arithmetic.headroom)),
+                margin: slo.arithmetic.map_or(0.0, |arithmetic| arithmetic.spare()),
                 peaks: None,
-                utilization: SloSizing::UTILIZATION,
+                utilization: 1.0,
                 observed_seconds: slo.observed_seconds,
             },
-            sizing: slo.forecast.map(|forecast| Sizing {
-                demand: forecast.demand,
-                expected: forecast.expected,
-                backlog: forecast.backlog,
-                total: forecast.total,
-                requests_per_second_per_replica: forecast.requests_per_second_per_replica,
+            sizing: slo.arithmetic.map(|arithmetic| Sizing {
+                demand: arithmetic.work,
+                expected: arithmetic.peak,
+                earlier_peak: Some(arithmetic.earlier_peak),
+                backlog: 0.0,
+                total: arithmetic.total(),
+                requests_per_second_per_replica: arithmetic.requests_per_second_per_replica,
             }),
             wanted: slo.wanted,
             steps: Step::all(&slo.steps, policy, None),
@@ -129,29 +136,34 @@ impl SloStatus {
     pub fn unattainable(&self) -> Option<String> {
         let late = number((self.late_without_queueing? * 1e3).round() / 10.0);
         Some(format!(
-            "{late}% of requests miss the objective on pods with no queue, so more replicas would not help and the \
-             fleet is sized for the load alone; relax the objective, or make the engine faster"
+            "{late}% of requests miss the objective on pods with no queue, so more replicas would not help them, and \
+             the fleet is sized for the others; relax the objective, or make the engine faster"
         ))
     }
 
-    /// Each term of the sum: its name, what it is, and its value.
+    /// Each line of the arithmetic: its name, its words, and its result.
     pub fn terms(&self) -> Vec<(&'static str, String, String)> {
         let pods = format!("{} of {}", self.pods.answered, count(self.pods.all(), "pod"));
         let Some(sizing) = self.sizing else {
             return vec![("size", format!("{pods}: {}", self.why_no_sizing()), self.wanted.to_string())];
         };
-        let Learnt { margin, utilization, .. } = self.learnt;
-        let rate = sizing.requests_per_second_per_replica.map_or("unknown".to_owned(), short);
         vec![
-            ("capacity", "requests a second that one replica serves".to_owned(), rate),
-            ("demand", format!("in busy replicas, from {pods}"), short(sizing.demand)),
-            ("expected", format!("one start-up time ({}) ahead", self.startup()), short(sizing.expected)),
-            ("margin", "for the bursts seen".to_owned(), short(margin)),
-            ("utilization", "how full a replica may run".to_owned(), short(utilization)),
-            ("backlog", "to clear the queues".to_owned(), short(sizing.backlog)),
-            ("total", "(expected + margin) / utilization + backlog".to_owned(), short(sizing.total)),
-            ("size", "rounded up".to_owned(), self.wanted.to_string()),
+            ("work", format!("{pods}: {}", sizing.peaks()), number(sizing.expected)),
+            ("size", format!("{}, rounded up", self.sum(&sizing)), self.wanted.to_string()),
         ]
+    }
+
+    fn sum(&self, sizing: &Sizing) -> String {
+        let (peak, total) = (number(sizing.expected), number(sizing.total));
+        match self.learnt.headroom.zip(sizing.earlier_peak) {
+            Some((headroom, earlier)) if earlier == sizing.expected => {
+                format!("{peak} x headroom {} = {total}", number(headroom))
+            }
+            Some((headroom, earlier)) => {
+                format!("{peak} + (headroom {} - 1) x {} = {total}", number(headroom), number(earlier))
+            }
+            None => format!("{total} with its margin"),
+        }
     }
 
     fn why_no_sizing(&self) -> &'static str {
@@ -162,46 +174,35 @@ impl SloStatus {
             _ => "still learning what a replica can serve",
         }
     }
+}
 
-    fn startup(&self) -> String {
-        let seconds = self.learnt.startup_seconds.unwrap_or(SloSizing::USUAL_STARTUP_SECONDS).round();
-        duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+impl Sizing {
+    fn peaks(&self) -> String {
+        let [recent, earlier] = [SloArithmetic::RECENT, SloArithmetic::EARLIER].map(duration);
+        let mut text = format!("work peaked at {} replicas in the last {recent}", number(self.expected));
+        if let Some(peak) = self.earlier_peak.filter(|peak| *peak != self.expected) {
+            text += &format!(", and reached {} in the last {earlier}", number(peak));
+        }
+        let rate =
+            |rate: f64| format!("; one serves {} requests a second", number((rate * 100.0).round() / 100.0));
+        format!(
+            "{text} (now {}{})",
+            number(self.demand),
+            self.requests_per_second_per_replica.map(rate).unwrap_or_default()
+        )
     }
 }
 
-/// "4 of 4 pods: demand is 2.8 replicas (one serves 5.7 requests a second), 3.1 expected in 2m;
-/// (3.1 + 0.6 for bursts) / 0.98 + 0 for queues = 3.8, so 4"
+/// "8 of 8 pods: work peaked at 6.1 replicas in the last 10m (now 5.2; one serves 5.7 requests a second);
+/// 6.1 x headroom 1.32 = 8.052, so 9"
 impl fmt::Display for SloStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {}: ", self.pods.answered, count(self.pods.all(), "pod"))?;
-        match self.sizing {
+        match &self.sizing {
             None => write!(f, "{}", self.why_no_sizing())?,
-            Some(sizing) => {
-                let [demand, expected, margin, utilization, backlog, total] = [
-                    sizing.demand,
-                    sizing.expected,
-                    self.learnt.margin,
-                    self.learnt.utilization,
-                    sizing.backlog,
-                    sizing.total,
-                ]
-                .map(short);
-                write!(f, "demand is {demand} replicas")?;
-                if let Some(rate) = sizing.requests_per_second_per_replica {
-                    write!(f, " (one serves {} requests a second)", short(rate))?;
-                }
-                write!(f, ", {expected} expected in {}; ", self.startup())?;
-                write!(
-                    f,
-                    "({expected} + {margin} for bursts) / {utilization} + {backlog} for queues = {total}"
-                )?;
-            }
+            Some(sizing) => write!(f, "{}; {}", sizing.peaks(), self.sum(sizing))?,
         }
         write!(f, ", so {}", self.wanted)?;
         self.steps.iter().try_for_each(|step| write!(f, "; {step}"))
     }
-}
-
-fn short(value: f64) -> String {
-    number((value * 100.0).round() / 100.0)
 }

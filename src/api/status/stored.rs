@@ -57,7 +57,7 @@ impl Status {
             [main]
                 .into_iter()
                 .chain(others)
-                .flat_map(|pool| ["zero", "percent", "gpus"].map(|fact| pool?.get(fact)))
+                .flat_map(|pool| ["zero", "percent", "bounceDay", "gpus"].map(|fact| pool?.get(fact)))
         }
         facts(self).eq(facts(other))
     }

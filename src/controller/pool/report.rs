@@ -116,7 +116,7 @@ impl PoolReport {
             Some(Rule::MaxReplicas) => "TooManyReplicas",
             Some(Rule::MinReplicas | Rule::NothingWakes) => "TooFewReplicas",
             Some(Rule::ScaleUpRate) => "ScaleUpLimit",
-            Some(Rule::ScaleDownRate) => "ScaleDownLimit",
+            Some(Rule::ScaleDownRate | Rule::ShrinksInSteps) => "ScaleDownLimit",
             _ => return ConditionState::no("DesiredWithinRange", "no bound or rate limit applies"),
         };
         ConditionState::yes(reason, decision.to_string())

@@ -25,7 +25,6 @@ impl Cooldowns {
         settings: &Settings,
         now: Duration,
         current: u32,
-        serving: u32,
         recommended: u32,
         trail: &mut Trail,
     ) {
@@ -44,13 +43,7 @@ impl Cooldowns {
             let left = self.lowest.holds_for(now, held, up);
             trail.apply_for(held, Reason::Cooldown(Way::Up), Some(left));
         } else {
-            // One order is spared, or a total that wavers around a whole number would start no pod at all.
-            let holdable = if settings.strategy.cancels_orders {
-                serving.max(trail.replicas.saturating_add(1))
-            } else {
-                current
-            };
-            let held = highest.min(holdable).clamp(trail.replicas, current);
+            let held = highest.clamp(trail.replicas, current);
             let left = self.highest.holds_for(now, held, down);
             trail.apply_for(held, Reason::Cooldown(Way::Down), Some(left));
             if now < started + down {

@@ -1,10 +1,11 @@
 //! One pool's step: from what was read of one workload to the size that it should have.
 //!
 //! ```text
-//! readings -> health, screen -> evidence -> strategy -> holds -> cooldowns -> lost pods -> rate limits
-//!          -> first replica -> fallback -> bounds -> pin
+//! readings -> health, screen -> evidence -> strategy -> holds -> cooldowns -> steps -> lost pods
+//!          -> rate limits -> first replica -> fallback -> bounds -> pin
 //! ```
 
+mod bounce;
 mod brakes;
 mod evidence;
 mod health;
@@ -13,6 +14,7 @@ mod screen;
 mod step;
 mod zero;
 
+pub use bounce::STEP_SHARE;
 pub use evidence::{Evidence, PodCounts, SignalLoad};
 pub use health::{Health, LOST_AFTER, STALLED_AFTER};
 pub(super) use step::{State, step};

@@ -4,10 +4,14 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::bounce::{BounceDay, Shrinks};
 use super::brakes::{Changes, Cooldowns, apply_bounds};
 use super::evidence::{PodHistory, PoolEvidence};
 use super::lost::LostReplicas;
-use super::zero::{LastReplica, Usage, cannot_start, is_wanted, sleep_below_activation, would_see_requests};
+use super::zero::{
+    LastReplica, Usage, cannot_start, is_every_pod_idle, is_wanted, sleep_below_activation,
+    would_see_requests,
+};
 use crate::core::decision::Trail;
 use crate::core::strategy::{Round, Strategy};
 use crate::core::{
@@ -40,6 +44,7 @@ struct Run {
     lost: LostReplicas,
     cooldowns: Cooldowns,
     changes: Changes,
+    shrinks: Shrinks,
     last: LastRound,
 }
 
@@ -48,6 +53,8 @@ struct LastRound {
     at: Duration,
     found: u32,
     proposed: u32,
+    /// No lost pod, pin, bound or budget was the reason for it.
+    is_for_load: bool,
 }
 
 impl State {
@@ -65,6 +72,7 @@ impl State {
         Checkpoint {
             target: self.lasting.target.clone(),
             zero: self.lasting.zero,
+            bounce_day: self.lasting.bounce_day,
             percent: self.run.as_deref().map_or_else(|| self.lasting.percent.clone(), percent),
             ..Checkpoint::default()
         }
@@ -81,7 +89,7 @@ impl State {
         }
         Trail { replicas: proposal.desired, steps: &mut proposal.steps }.apply(replicas, Reason::Budget);
         proposal.desired = replicas;
-        self.run.iter_mut().for_each(|run| run.last.proposed = replicas);
+        self.run.iter_mut().for_each(|run| (run.last.proposed, run.last.is_for_load) = (replicas, false));
         if replicas == 0 && proposal.current > 0 {
             self.lasting.zero = Some(Zero { preempted: true, ..Zero::default() });
         }
@@ -139,7 +147,7 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
     bounds.may_reach_zero |= current == 0 && state.lasting.zero.is_some_and(|zero| zero.wakes_only_on_edit);
 
     let run = state.run.get_or_insert_with(|| Run::new(&state.lasting, policy, snapshot));
-    run.note_change(current);
+    run.note_change(snapshot, current, &mut state.lasting.bounce_day);
     let PoolEvidence { mut loads, health, lost } = run.history.weigh(&policy.signals, snapshot);
     run.lost.update(lost.min(current), run.last.proposed);
     let usable = current - run.lost.count;
@@ -184,8 +192,11 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
         trail.at_least(usable, Reason::OtherPoolBehind);
     }
     let first_replica = u32::from(usable == 0 && trail.replicas > 0);
-    let serving = loads.iter().map(|load| load.serving).max().unwrap_or(usable);
-    run.cooldowns.apply(&policy.settings, snapshot.now, usable, serving, recommended, &mut trail);
+    run.cooldowns.apply(&policy.settings, snapshot.now, usable, recommended, &mut trail);
+    let is_unused = !is_wanted && (bounds.least() == 0 || is_every_pod_idle(snapshot));
+    if policy.settings.steps_after_bounce && !is_unused && without_duplicates.is_none() {
+        run.shrinks.apply(&policy.settings, snapshot, usable, &mut state.lasting.bounce_day, &mut trail);
+    }
 
     let with_lost = |usable| run.lost.added_to(usable, current);
     let least = fallback.max(with_lost(first_replica));
@@ -203,7 +214,9 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
     apply_bounds(&bounds, current, &mut trail);
 
     let desired = trail.replicas;
-    run.last = LastRound { at: snapshot.now, found: current, proposed: desired };
+    let follows_load = if desired > current { desired <= basis.wanted() } else { desired >= basis.wanted() };
+    let is_for_load = follows_load && without_duplicates.is_none() && bounds.hold.is_none();
+    run.last = LastRound { at: snapshot.now, found: current, proposed: desired, is_for_load };
     state.awake &= desired > 0;
     if desired == 0 && current > 0 && workload.imagined.is_none() {
         state.lasting.zero = Some(Zero::default());
@@ -259,7 +272,8 @@ impl Run {
             lost: LostReplicas::default(),
             cooldowns: Cooldowns::new(),
             changes: Changes::default(),
-            last: LastRound { at: snapshot.now, found: 0, proposed: 0 },
+            shrinks: Shrinks::default(),
+            last: LastRound { at: snapshot.now, found: 0, proposed: 0, is_for_load: false },
         })
     }
 
@@ -270,10 +284,14 @@ impl Run {
     }
 
     /// Rate limits count the proposals that took effect, whether or not anyone heard that they had.
-    fn note_change(&mut self, current: u32) {
-        let LastRound { at, found: from, proposed: to } = self.last;
+    fn note_change(&mut self, snapshot: &Snapshot, current: u32, bounce_day: &mut BounceDay) {
+        let (settings, LastRound { at, found: from, proposed: to, is_for_load }) =
+            (&self.policy.settings, self.last);
         if from != to && current == to {
-            self.changes.record(&self.policy.settings, at, from, to);
+            self.changes.record(settings, at, from, to);
+            if is_for_load && settings.steps_after_bounce {
+                self.shrinks.record(settings, snapshot, from, to, bounce_day);
+            }
         }
     }
 

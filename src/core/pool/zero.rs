@@ -51,6 +51,10 @@ pub fn is_wanted(policy: &Policy, snapshot: &Snapshot, loads: &[SignalLoad], cur
         || (current > 0 && snapshot.pods.iter().any(|pod| pod.progress == Progress::Working))
 }
 
+pub fn is_every_pod_idle(snapshot: &Snapshot) -> bool {
+    !snapshot.pods.is_empty() && snapshot.pods.iter().all(|pod| pod.progress == Progress::Idle)
+}
+
 /// Whether pods are failing, and none of the others could start to serve.
 pub fn cannot_start(snapshot: &Snapshot, health: &[Health]) -> bool {
     let mut pods = snapshot.pods.iter().zip(health);

@@ -17,7 +17,6 @@ pub const RECIPE: Recipe = Recipe {
     needs: &[],
     has_panic_window: false,
     reads_resources_as_kubernetes: false,
-    cancels_orders: false,
 };
 
 #[derive(Default)]

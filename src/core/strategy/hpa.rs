@@ -27,7 +27,6 @@ pub const RECIPE: Recipe = Recipe {
     needs: &[],
     has_panic_window: false,
     reads_resources_as_kubernetes: true,
-    cancels_orders: false,
 };
 
 #[derive(Default)]

@@ -15,7 +15,6 @@ pub const RECIPE: Recipe = Recipe {
     needs: &[],
     has_panic_window: true,
     reads_resources_as_kubernetes: false,
-    cancels_orders: false,
 };
 
 #[derive(Default)]

@@ -49,8 +49,6 @@ pub struct Recipe {
     pub has_panic_window: bool,
     /// Whether a bare number on a `resource` source is percent of the requested CPU, or MiB.
     pub reads_resources_as_kubernetes: bool,
-    /// Whether the scale-down cooldown holds only the pods that have started.
-    pub(super) cancels_orders: bool,
 }
 
 /// A metric that a strategy reads of its own accord.
@@ -73,6 +71,8 @@ pub enum Use {
     IfPresent,
     /// The same, of a histogram whose observations are only counted.
     CountIfPresent,
+    /// The same, of a histogram that is held against the limit on the first token.
+    FirstTokenIfPresent,
     /// These two are histograms, held against the objective's limits. The first also counts requests.
     FirstToken,
     OutputToken,
@@ -80,7 +80,7 @@ pub enum Use {
 
 impl Need {
     pub fn is_optional(&self, objective: &Objective) -> bool {
-        matches!(self.purpose, Use::IfPresent | Use::CountIfPresent)
+        matches!(self.purpose, Use::IfPresent | Use::CountIfPresent | Use::FirstTokenIfPresent)
             || (objective.phase == Phase::Prefill && matches!(self.purpose, Use::Decoding | Use::FirstToken))
     }
 
@@ -91,6 +91,7 @@ impl Need {
             Use::Prefilling => (objective.phase == Phase::Prefill).then_some(None),
             Use::CountIfPresent => Some(Some(Objective::LONGEST)),
             Use::FirstToken => Some(objective.time_to_first_token.or(Some(Objective::LONGEST))),
+            Use::FirstTokenIfPresent => objective.time_to_first_token.map(Some),
             Use::OutputToken => objective.time_per_output_token.map(Some),
         }
     }

@@ -101,12 +101,17 @@ fn sglangs_prefill_and_decode_queues_count_as_waiting() {
 #[test]
 fn a_series_that_is_born_on_first_use_is_idle_until_then() {
     let (tgi, sglang) = ("tgi_batch_current_max_tokens 0\n", "sglang:num_running_reqs 0\n");
+    let trtllm = "trtllm_model_config_info{model_name=\"m\"} 1\n";
     for (engine, name, page) in [
         ("tgi", "num_requests_waiting", tgi),
         ("none", "tgi_queue_size", tgi),
         ("tgi", "request_success_total", tgi),
         ("tgi", "e2e_request_latency_seconds", tgi),
         ("sglang", "generation_tokens_total", sglang),
+        ("trtllm", "num_requests_running", trtllm),
+        ("trtllm", "kv_cache_usage_perc", trtllm),
+        ("none", "trtllm_prompt_tokens_total", trtllm),
+        ("none", "trtllm_time_to_first_token_seconds", trtllm),
         ("none", "sglang:time_to_first_token_seconds", sglang),
     ] {
         assert_eq!(read_as(engine, name, Statistic::P95, &[page]), Ok(0.0), "{name}");

@@ -1,6 +1,6 @@
 //! One pass of a load through a prefill pool that hands each request over to a decode pool.
 //!
-//! The prefill pod gives the first token, so a wait for decode counts against the time per token.
+//! As under vLLM, the client's first token comes from the decode pod, so a wait there counts against it.
 //! Moving the cache takes no time, and a full decode pool does not hold the prefill pool up.
 
 use std::collections::BTreeMap;
@@ -116,7 +116,9 @@ impl<O: Observer> Handover<'_, O> {
         let at = self.decoding.remove(&request.at.to_bits()).unwrap_or(request.at);
         let (ttft, request) = (request.at - at, Request { at, ..request });
         self.scorer.count(match event {
-            Event::Finished { latency, .. } => Event::Finished { request, ttft, latency: ttft + latency },
+            Event::Finished { ttft: waited, latency, .. } => {
+                Event::Finished { request, ttft: ttft + waited, latency: ttft + latency }
+            }
             _ => Event::GaveUp { request, waited: Some(ttft) },
         });
     }

@@ -7,6 +7,7 @@ mod recording;
 mod table;
 
 use anyhow::Result;
+use indicatif::ProgressBar;
 use serde::Serialize;
 
 use self::recording::Recording;
@@ -19,7 +20,7 @@ use super::design::Design;
 use super::impact::RequestImpact;
 use super::manifest::Candidate;
 use super::replay::pools;
-use super::replay::{Scaler, Score, replay};
+use super::replay::{Score, replay, score_if_met};
 use super::{Setup, Traffic, in_parallel};
 use crate::api::status::SloStatus;
 use crate::text::count;
@@ -95,8 +96,8 @@ pub struct Row {
 }
 
 enum Job<'a> {
-    Foresight(u32),
-    Fixed(u32),
+    /// With the fixed fleet's replicas and row.
+    Foresight(u32, &'a Row),
     Autoscaler(&'a Candidate),
 }
 
@@ -108,40 +109,42 @@ impl Comparison {
         setup: &Setup,
         candidates: &[Candidate],
         initial: Option<u32>,
+        progress: &ProgressBar,
     ) -> Result<Self> {
+        progress.set_length(candidates.len() as u64 + 2);
         let demand = Demand::of(traffic, setup)?;
-        let fixed = baseline::cheapest_fixed(traffic, setup, &demand)?;
-        let initial = initial.or(fixed).unwrap_or((demand.mean_replicas.ceil() as u32).max(1));
         let slots_a_step = demand.requests.len().div_ceil(MOMENTS);
         let step_seconds = slots_a_step as f64 * demand.slot_seconds;
         let run = Run { traffic, setup, step_seconds };
+        let judge = |schedule: &mut Schedule| run.row_if_met(schedule);
+        let fixed = baseline::cheapest_fixed_by(&judge, setup, &demand)?.map(|(replicas, row)| {
+            let description = format!("{}, the fewest that meet the objective", count(replicas, "replica"));
+            (replicas, Row { name: "fixed fleet".into(), description, ..row })
+        });
+        progress.inc(1);
+        let of_load = (demand.mean_replicas.ceil() as u32).max(1);
+        let initial = initial.unwrap_or(fixed.as_ref().map_or(of_load, |(replicas, _)| *replicas));
 
-        let baselines = fixed.into_iter().flat_map(|fixed| [Job::Fixed(fixed), Job::Foresight(fixed)]);
-        // The last takes longest, so it goes first.
-        let jobs: Vec<_> = candidates.iter().map(Job::Autoscaler).chain(baselines).rev().collect();
-        let mut rows = in_parallel(&jobs, |job| match *job {
+        // The planner takes longest, so it goes first.
+        let planner = fixed.iter().map(|(replicas, row)| Job::Foresight(*replicas, row));
+        let jobs: Vec<_> = planner.chain(candidates.iter().map(Job::Autoscaler)).collect();
+        let row = |job: &Job| match *job {
             Job::Autoscaler(Candidate { name, design, .. }) if let Some(prefill) = &design.prefill => {
                 run.row_of_pools(name, [prefill, design], initial)
             }
-            Job::Autoscaler(Candidate { name, design, .. }) => {
-                let mut autoscaler = Autoscaler::new(design, initial);
-                let row = run.row(name, RowKind::Autoscaler, design.to_string(), &mut autoscaler)?;
-                Ok(Row { plan: autoscaler.slo_status(), oscillation: autoscaler.oscillation(), ..row })
-            }
-            Job::Fixed(replicas) => {
-                let description =
-                    format!("{}, the fewest that meet the objective", count(replicas, "replica"));
-                run.row("fixed fleet", RowKind::Fixed, description, &mut Schedule::fixed(replicas))
-            }
-            Job::Foresight(replicas) => {
-                let mut schedule = baseline::foresight(traffic, setup, &demand, replicas)?;
-                let description =
-                    "the cheapest schedule found with the whole load known in advance".to_owned();
-                run.row("perfect foresight", RowKind::Foresight, description, &mut schedule)
-            }
-        })?;
-
-        rows.reverse();
+            Job::Autoscaler(Candidate { name, design, .. }) => run.row(name, design, initial),
+            Job::Foresight(replicas, fixed) => Ok(Row {
+                name: "perfect foresight".into(),
+                kind: RowKind::Foresight,
+                description: "the cheapest schedule found with the whole load known in advance".into(),
+                ..baseline::foresight_by(&judge, setup, &demand, replicas)?.unwrap_or_else(|| fixed.clone())
+            }),
+        };
+        let mut rows = in_parallel(&jobs, |job| row(job).inspect(|_| progress.inc(1)))?;
+        if let Some((_, fixed)) = fixed {
+            let foresight = rows.remove(0);
+            rows.extend([fixed, foresight]);
+        }
         keep_the_bound(&mut rows);
 
         let rate = |slots: &[u32]| {
@@ -192,10 +195,21 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn row(&self, name: &str, kind: RowKind, description: String, scaler: &mut impl Scaler) -> Result<Row> {
+    fn row(&self, name: &str, design: &Design, initial: u32) -> Result<Row> {
         let mut recording = Recording::new(self.traffic.seconds(), self.step_seconds)?;
-        let score = replay(self.traffic, self.setup, scaler, &mut recording)?;
-        Ok(self.scored(name, kind, description, score, &recording))
+        let mut autoscaler = Autoscaler::new(design, initial);
+        let score = replay(self.traffic, self.setup, &mut autoscaler, &mut recording)?;
+        let row = self.scored(name, RowKind::Autoscaler, design.to_string(), score, &recording);
+        Ok(Row { plan: autoscaler.slo_status(), oscillation: autoscaler.oscillation(), ..row })
+    }
+
+    /// The replica-hours of a schedule that meets the objective, and a row that has yet to be named.
+    fn row_if_met(&self, schedule: &mut Schedule) -> Result<Option<(f64, Row)>> {
+        let mut recording = Recording::new(self.traffic.seconds(), self.step_seconds)?;
+        let score = score_if_met(self.traffic, self.setup, schedule, &mut recording)?;
+        Ok(score.map(|score| {
+            (score.replica_hours, self.scored("", RowKind::Fixed, String::new(), score, &recording))
+        }))
     }
 
     fn row_of_pools(&self, name: &str, designs: [&Design; 2], initial: u32) -> Result<Row> {

@@ -78,7 +78,7 @@ fn a_replay_that_may_end_early_gives_the_verdict_of_a_whole_one() {
         let request = |index| Request { prompt: prompt(index), ..tiny(10.0 * f64::from(index)) };
         let (traffic, setup) = (Traffic::of((0..300).map(request)), Setup::default());
         let whole = replay(&traffic, &setup, &mut Schedule::fixed(1), &mut ()).unwrap();
-        let early = score_if_met(&traffic, &setup, &mut Schedule::fixed(1)).unwrap();
+        let early = score_if_met(&traffic, &setup, &mut Schedule::fixed(1), &mut ()).unwrap();
         assert_eq!((setup.goal.met_by(&whole), early), (met, met.then_some(whole)), "{late} late");
     }
 }
@@ -93,7 +93,7 @@ fn the_fixed_fleet_is_the_smallest_that_meets_the_objective_and_foresight_is_che
     let steady = score(Schedule::fixed(fixed));
     assert!(setup.goal.met_by(&steady) && !setup.goal.met_by(&score(Schedule::fixed(fixed - 1))));
 
-    let planned = score(foresight(&traffic, &setup, &demand, fixed).unwrap());
+    let planned = foresight(&traffic, &setup, &demand, fixed).unwrap().unwrap();
     assert!(setup.goal.met_by(&planned));
     let floor = demand.mean_replicas * traffic.seconds() / 3600.0;
     assert!((floor..0.75 * steady.replica_hours).contains(&planned.replica_hours), "{planned:?}");

@@ -111,3 +111,24 @@ fn a_tuned_manifest_meets_the_objective_for_less_and_keeps_the_users_fields() {
         outcome.manifest["metadata"]["annotations"].as_object().unwrap().keys().collect();
     assert_eq!(annotations, ["autoscaling.aibrix.ai/scale-down-cooldown-window"]);
 }
+
+#[test]
+fn tune_chooses_on_the_first_half_and_says_when_that_fails_on_the_second() {
+    // The prompts stay the same, and the replies get twenty times as long.
+    let request = |second: u32| Request {
+        at: f64::from(second) / 2.0,
+        prompt: 4000,
+        output: if second < 1900 { 100 } else { 2000 },
+    };
+    let given = candidate("prompt_tokens_total", "1000", "").unwrap();
+    let options = Options { everything: false, initial: None };
+    let traffic = Traffic::of((0..3800).map(request));
+    let outcome =
+        tune(&traffic, &Setup::default(), &reader(), &given, options, &ProgressBar::hidden()).unwrap();
+    let summary = outcome.summary.join("\n");
+    assert!(
+        outcome.meets_objective && summary.contains("first 16m, where it kept 100.00% within"),
+        "{summary}"
+    );
+    assert!(summary.contains("misses the objective on traffic that it was not chosen on"), "{summary}");
+}

@@ -1,4 +1,5 @@
 mod cluster;
+mod fluid;
 mod manifests;
 mod pools;
 mod queueing;

@@ -50,14 +50,14 @@ fn sample() -> (Reader, Candidate) {
 }
 
 #[test]
-fn a_wait_for_decode_delays_the_tokens_after_the_first() {
+fn a_wait_for_decode_delays_the_first_token() {
     let request = Request { at: 0.0, prompt: 2048, output: 101 };
     let engine = Engine { max_batch: 1, ..Engine::default() };
     let seen = run(&Traffic::of([request; 2]), &Setup { engine, ..setup() }, [2, 1], [2, 1]);
     let alone = 100.0 * engine.idle_tpot(&request).unwrap();
-    for ((ttft, rest), turns) in seen.finished.into_iter().zip([1.0, 2.0]) {
-        assert_near(ttft, engine.idle_ttft(2048), 0.01);
-        assert_near(rest, turns * alone, 0.01);
+    for ((ttft, rest), turns) in seen.finished.into_iter().zip([0.0, 1.0]) {
+        assert_near(ttft, engine.idle_ttft(2048) + turns * alone, 0.01);
+        assert_near(rest, alone, 0.01);
     }
 }
 
@@ -90,7 +90,15 @@ fn a_starved_prefill_pool_does_not_let_decode_shrink() {
 
 #[test]
 fn a_report_counts_both_pools_and_says_that_its_baselines_are_unified() {
-    let report = Comparison::new("load", &chat(6.0, 120.0), &setup(), &[sample().1], Some(2)).unwrap();
+    let report = Comparison::new(
+        "load",
+        &chat(6.0, 120.0),
+        &setup(),
+        &[sample().1],
+        Some(2),
+        &indicatif::ProgressBar::hidden(),
+    )
+    .unwrap();
     assert_near(report.rows[0].gpu_hours, 2.0 * report.rows[0].prefill_gpu_hours.unwrap(), 0.01);
     assert!(report.notes[0].contains("unified replicas"), "{:?}", report.notes);
 }

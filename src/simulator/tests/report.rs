@@ -6,7 +6,15 @@ use super::manifests::candidate;
 use super::*;
 
 fn report(name: &str, traffic: &Traffic, setup: &Setup) -> Comparison {
-    Comparison::new(name, traffic, setup, &Candidate::examples(setup), None).unwrap()
+    Comparison::new(
+        name,
+        traffic,
+        setup,
+        &Candidate::examples(setup),
+        None,
+        &indicatif::ProgressBar::hidden(),
+    )
+    .unwrap()
 }
 
 fn says(report: &Comparison, words: &str) -> bool {
@@ -44,7 +52,15 @@ fn no_autoscaler_that_meets_the_objective_undercuts_perfect_foresight() {
 fn a_burst_from_nowhere_is_said_to_be_unforeseeable() {
     let traffic = Shape::Burst.generate(Lengths::default(), 30.0, 600.0, 1).unwrap();
     let candidates = [candidate("num_requests_running", "40", "").unwrap()];
-    let report = Comparison::new("load", &traffic, &Setup::default(), &candidates, None).unwrap();
+    let report = Comparison::new(
+        "load",
+        &traffic,
+        &Setup::default(),
+        &candidates,
+        None,
+        &indicatif::ProgressBar::hidden(),
+    )
+    .unwrap();
     assert!(says(&report, "At 5m") && says(&report, "No autoscaler here meets"), "{:?}", report.notes);
 }
 

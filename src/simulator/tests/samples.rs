@@ -8,12 +8,11 @@ use super::super::{Lengths, in_parallel};
 use super::*;
 
 #[test]
-fn the_samples_hold_steady_where_a_short_cooldown_on_a_queue_does_not() {
+fn the_samples_hold_steady_and_a_short_cooldown_on_a_queue_does_only_by_shrinking_in_steps() {
     let rates = [12.0, 14.0, 13.0, 18.0, 20.0, 17.0, 11.0, 12.0, 15.0, 14.0, 12.0, 13.0];
     let piece = |(turn, rate)| Piece {
         start: 600.0 * f64::from(turn),
         end: 600.0 * f64::from(turn + 1),
-        client: 0,
         rate,
         burstiness: 1.0,
     };
@@ -21,16 +20,18 @@ fn the_samples_hold_steady_where_a_short_cooldown_on_a_queue_does_not() {
     let reader = Reader { table: crate::metrics::Table::load(None).unwrap() };
     let names =
         ["demo", "apa", "hpa", "kpa", "llamacpp", "orca", "sglang", "slo", "tgi", "trtllm", "vllm", "xllm"];
-    let oscillates = |name: &&str| {
+    let oscillates = |&(name, has_steps): &(&str, bool)| {
         let manifest =
             crate::api::manifest::load(&testbed::repository(&format!("config/samples/{name}.yaml")))?
                 .autoscalers
                 .remove(0);
-        let design = reader.read(manifest)?.design;
+        let mut design = reader.read(manifest)?.design;
+        design.settings.steps_after_bounce &= has_steps;
         let mut autoscaler = Autoscaler::new(&design, 5);
         replay(&traffic, &Setup { startup_seconds: 300.0, ..Setup::default() }, &mut autoscaler, &mut ())?;
-        Ok(autoscaler.oscillation().is_some())
+        anyhow::Ok(autoscaler.oscillation().is_some())
     };
     // The demo's is made to move within seconds.
-    assert_eq!(in_parallel(&names, oscillates).unwrap(), names.map(|name| name == "demo"));
+    assert!(oscillates(&("demo", false)).unwrap());
+    assert_eq!(in_parallel(&names.map(|name| (name, true)), oscillates).unwrap(), [false; 12]);
 }

@@ -2,6 +2,7 @@
 
 use super::super::Goal;
 use super::super::autoscaler::Autoscaler;
+use super::super::baseline::cheapest_fixed;
 use super::super::demand::Demand;
 use super::super::design::Design;
 use super::super::replay::{Score, replay};
@@ -40,10 +41,10 @@ fn it_learns_what_a_replica_can_serve_whichever_limit_binds() {
 }
 
 #[test]
-fn it_keeps_the_objective_through_a_day_for_less_than_the_peak_fleet() {
-    let traffic = Shape::Daily.generate(Lengths::default(), 30.0, 7200.0, 1).unwrap();
+fn it_keeps_the_objective_through_half_a_day_for_less_than_the_peak_fleet() {
+    let traffic = Shape::Daily.generate(Lengths::default(), 30.0, 43_200.0, 1).unwrap();
     let (score, _) = pursue(&traffic, &Setup::default(), 6);
-    assert!(score.attained >= 0.99 && score.replica_hours < 0.92 * 6.0 * 2.0, "{score:?}");
+    assert!(score.attained >= 0.99 && score.replica_hours < 0.92 * 6.0 * 12.0, "{score:?}");
 }
 
 #[test]
@@ -65,8 +66,11 @@ fn one_overloaded_replica_grows_to_the_load_and_no_further() {
 }
 
 #[test]
-fn a_burstier_load_gets_a_larger_margin() {
-    let margin = |traffic| pursue(&traffic, &Setup::default(), 6).1.learnt.margin;
+fn a_burstier_load_gets_more_room_above_its_work() {
+    let margin = |traffic| {
+        let sizing = pursue(&traffic, &Setup::default(), 6).1.sizing.unwrap();
+        sizing.total - sizing.demand
+    };
     let (smooth, bursty) = (
         margin(chat(10.0, 1800.0)),
         margin(Shape::Burst.generate(Lengths::default(), 30.0, 1800.0, 1).unwrap()),
@@ -84,4 +88,35 @@ fn an_objective_that_no_fleet_could_meet_is_reported_and_not_chased() {
     let (score, plan) = pursue(&traffic, &setup, 3);
     assert!(plan.late_without_queueing > Some(0.5), "{plan:?}");
     assert!(score.replica_hours < 1.5 * attainable.replica_hours, "{score:?} against {attainable:?}");
+}
+
+#[test]
+fn it_grows_while_prompts_that_take_most_of_the_objective_are_late() {
+    let lengths = Lengths { prompt: 8000.0, output: 200.0 };
+    let (traffic, mut setup) = (poisson(2.0, 30_000, |random| lengths.draw(random)), Setup::default());
+    setup.goal.share = 0.95;
+    let (score, plan) = pursue(&traffic, &setup, 4);
+    assert!((6..=8).contains(&plan.wanted) && score.attained > 0.94, "{score:?}, {plan}");
+}
+
+#[test]
+fn a_few_prompts_that_are_too_long_are_named_and_the_others_stay_in_time() {
+    let request = |random: &mut fastrand::Rng| {
+        (
+            if random.f64() < 0.015 { random.u32(22_000..42_000) } else { around(1000.0, random) },
+            around(1500.0, random),
+        )
+    };
+    let traffic = poisson(3.0, 40_000, request);
+    let (score, plan) = pursue(&traffic, &Setup::default(), 4);
+    assert!(plan.unattainable().is_some() && plan.wanted <= 5 && score.attained > 0.97, "{score:?}, {plan}");
+}
+
+#[test]
+fn four_overloaded_pods_grow_to_little_more_than_their_limit_on_the_time_per_token_needs() {
+    let (traffic, mut setup) = (chat(20.0, 400.0), Setup::default());
+    setup.goal = Goal { tpot_seconds: Some(0.025), share: 0.95, ..setup.goal };
+    let fixed = cheapest_fixed(&traffic, &setup, &Demand::of(&traffic, &setup).unwrap()).unwrap().unwrap();
+    let wanted = pursue(&traffic, &setup, 4).1.wanted;
+    assert!(fixed > 4 && (fixed..=fixed * 10 / 6).contains(&wanted), "{wanted} against {fixed}");
 }

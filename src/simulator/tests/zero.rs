@@ -35,7 +35,15 @@ fn short(at: f64) -> Request {
 
 fn from_zero(candidate: Candidate, times: &[f64]) -> Comparison {
     let traffic = Traffic::of(times.iter().copied().map(short));
-    Comparison::new("load", &traffic, &Setup::default(), &[candidate], Some(0)).unwrap()
+    Comparison::new(
+        "load",
+        &traffic,
+        &Setup::default(),
+        &[candidate],
+        Some(0),
+        &indicatif::ProgressBar::hidden(),
+    )
+    .unwrap()
 }
 
 #[test]
@@ -101,7 +109,15 @@ fn a_drain_cuts_the_streams_that_outlast_it_and_ends_the_pods_bill() {
         (Some(90.0), 0, 57.0, "cut 0"),
     ] {
         let setup = Setup { drain_seconds, ..Setup::default() };
-        let report = Comparison::new("load", &traffic, &setup, &candidates, Some(2)).unwrap();
+        let report = Comparison::new(
+            "load",
+            &traffic,
+            &setup,
+            &candidates,
+            Some(2),
+            &indicatif::ProgressBar::hidden(),
+        )
+        .unwrap();
         let (row, impact) = (&report.rows[0], report.rows[0].impact);
         assert_eq!((impact.streams_on_removed_pods, impact.cut_streams, row.failed_requests), (1, cut, cut));
         assert_eq!(impact.longest_drain_seconds.ceil(), drained);

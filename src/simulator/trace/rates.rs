@@ -203,7 +203,7 @@ impl Rates {
         let ends = known.iter().skip(1).map(|(at, _)| *at).chain([end + step]);
         let piece = |(&(at, value), end): (&(f64, f64), f64)| {
             let rate = if self.are_counts { value / step } else { value };
-            Piece { start: at - origin, end: end - origin, client: 0, rate, burstiness }
+            Piece { start: at - origin, end: end - origin, rate, burstiness }
         };
         let unit = if self.are_counts { "the requests of each step" } else { "requests a second" };
         let sum =

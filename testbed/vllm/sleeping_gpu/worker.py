@@ -1,4 +1,7 @@
-"""A worker that holds no tensors. Each step takes the time of a model, and gives each request a token."""
+"""A worker that holds no tensors. Each step takes the time of a model, and gives each request a token.
+
+An embedding server gives a vector instead.
+"""
 
 import os
 import time
@@ -30,7 +33,7 @@ class SleepingWorker(WorkerBase):
         """There are no weights."""
 
     def get_supported_tasks(self) -> tuple[str, ...]:
-        return ("generate",)
+        return ("embed",) if self.model_config.runner_type == "pooling" else ("generate",)
 
     def get_kv_cache_layer_configs(self) -> dict[str, KVCacheLayerConfig]:
         return {"layer": FullAttentionManager.layer_config(self.cache_spec)}
@@ -61,7 +64,9 @@ class SleepingWorker(WorkerBase):
         if scheduled:
             reading = prompt_tokens / PROMPT_TOKENS_PER_SECOND
             time.sleep(STEP_SECONDS + reading + len(scheduled) * SEQUENCE_SECONDS)
-        tokens = [
-            [TOKEN] if computed[key] + n >= self.prefill_lengths[key] else [] for key, n in scheduled.items()
-        ]
+        are_read = [computed[key] + n >= self.prefill_lengths[key] for key, n in scheduled.items()]
+        if self.model_config.runner_type == "pooling":
+            vectors = [torch.ones(8) if is_read else None for is_read in are_read]
+            return ModelRunnerOutput(req_ids=list(scheduled), sampled_token_ids=[], pooler_output=vectors)
+        tokens = [[TOKEN] if is_read else [] for is_read in are_read]
         return ModelRunnerOutput(req_ids=list(scheduled), sampled_token_ids=tokens)

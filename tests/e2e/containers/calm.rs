@@ -21,7 +21,7 @@ fn a_readme_manifest_scales_a_restricted_namespace_up_and_back() {
     };
     scene.fleet_with("chat", 1, &running(110.0), confined());
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
-    let manifest = readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let manifest = readme.split("```yaml\n").nth(2).unwrap().split("```").next().unwrap();
     scene.kubectl(&["apply", "-f", "-"], manifest).unwrap();
     scene.until("growth", || scene.workload("chat")["status"]["readyReplicas"].as_u64() >= Some(3));
     println!("readme: {}", scene.first_reason("chat"));

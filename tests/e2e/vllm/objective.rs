@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use testbed::manifests::{autoscaler, merged};
 
-use super::serve;
 use super::traffic::{Lengths, Traffic};
+use super::{deploy, serve, until_serving};
 use crate::profiling::Profiling;
 use crate::scene::*;
 
@@ -63,6 +63,34 @@ fn slo_learns_an_unhit_batch_limit_and_a_cached_prefix_and_keeps_its_objective_t
     );
     assert!([early, late].iter().all(|learnt| (learnt / capacity - 1.0).abs() <= 0.15));
     assert!(within >= 0.95 && scene.replicas("chat") <= Some(3));
+}
+
+#[test]
+#[ignore = "needs vLLM: make test-vllm"]
+fn slo_sizes_an_embedding_server_whose_gauges_show_nothing() {
+    const POOLING: [&str; 4] = ["--runner", "pooling", "--convert", "embed"];
+    let scene = deploy("vllm-embed", 3, &POOLING, json!({}), json!({}));
+    until_serving(&scene, 3, || {});
+    // A server takes 82 ms to read one of these, and 11 ms for each step.
+    let mut traffic = traffic(&scene, Lengths { shared: 0, prompt: 900, output: 0 });
+    traffic.add_arrivals(|_| 15.0);
+    let spec = json!({"metadata": {"annotations": {COOLDOWN: "10s"}},
+        "spec": {"maxReplicas": 4, "metricsSources": null, "objective": {"timeToFirstToken": "1s"}}});
+    scene.create(&merged(autoscaler("chat", "SLO", json!({})), spec));
+    sleep(Duration::from_secs(200));
+
+    let plan = scene.autoscaler("chat")["status"]["decision"]["plan"].take();
+    let answers = traffic.answers();
+    let in_time = answers.iter().filter(|answer| answer.first_token.is_some_and(|wait| wait.as_secs() < 1));
+    let within = in_time.count() as f64 / answers.len() as f64;
+    println!(
+        "{within:.4} of {} in time; sizes {:?}; {}",
+        answers.len(),
+        scene.history("chat"),
+        plan["sizing"]
+    );
+    assert!(plan["sizing"]["total"].as_f64().is_some_and(|total| (1.0..=3.0).contains(&total)));
+    assert!(within >= 0.95 && scene.history("chat").iter().all(|size| (2..=3).contains(size)));
 }
 
 #[test]

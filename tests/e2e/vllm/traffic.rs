@@ -15,6 +15,7 @@ pub struct Lengths {
     /// Tokens that every prompt begins with, and that are therefore cached.
     pub shared: usize,
     pub prompt: usize,
+    /// With none, it asks for an embedding.
     pub output: usize,
 }
 
@@ -117,8 +118,14 @@ impl Balancer {
     async fn stream(&self, answer: &mut Answer) -> reqwest::Result<()> {
         let own = (0..self.lengths.prompt).map(|_| fastrand::u32(1000..40_000));
         let prompt: Vec<_> = (1000..).take(self.lengths.shared).chain(own).collect();
-        let body = json!({"model": vllm::MODEL, "prompt": prompt, "max_tokens": self.lengths.output, "stream": true});
-        let request = self.http.post(format!("http://{}:8000/v1/completions", answer.server));
+        let (path, body) = match self.lengths.output {
+            0 => ("embeddings", json!({"model": vllm::MODEL, "input": prompt})),
+            tokens => (
+                "completions",
+                json!({"model": vllm::MODEL, "prompt": prompt, "max_tokens": tokens, "stream": true}),
+            ),
+        };
+        let request = self.http.post(format!("http://{}:8000/v1/{path}", answer.server));
         let sent = Instant::now();
         let request = request.header("content-type", "application/json").body(body.to_string());
         let mut reply = request.send().await?.error_for_status()?;

@@ -3,7 +3,9 @@
 use std::f64::consts::TAU;
 
 use anyhow::{Result, ensure};
-use inferscale::harness::{Curve, Engine, Lengths, Recorder, Request, Traffic, exponential};
+use inferscale::harness::{Engine, Lengths, Recorder, Request, Traffic, exponential};
+
+use crate::quality::production::Production;
 
 pub const SECONDS: f64 = 4.0 * HOUR;
 pub const PEAK_RATE: f64 = 60.0;
@@ -18,19 +20,14 @@ const HOURS: usize = 24;
 pub struct Day([f64; HOURS]);
 
 impl Day {
-    pub fn last_of(curve: &Curve) -> Result<Self> {
-        let start = curve.0.last().map_or(0.0, |piece| piece.end) - HOURS as f64 * HOUR;
+    pub fn last_of(model: &Production) -> Result<Self> {
+        let start = model.end() - HOURS as f64 * HOUR;
         let requests: [f64; HOURS] = std::array::from_fn(|hour| {
             let from = start + hour as f64 * HOUR;
-            curve
-                .between(from, from + HOUR)
-                .0
-                .iter()
-                .map(|piece| piece.rate * (piece.end - piece.start))
-                .sum()
+            model.during(from..from + HOUR).requests()
         });
         let peak = requests.into_iter().fold(0.0, f64::max);
-        ensure!(start >= 0.0 && peak.is_normal(), "the curve must end in a whole day with requests");
+        ensure!(start >= 0.0 && peak.is_normal(), "the model must end in a whole day with requests");
         Ok(Self(requests.map(|requests| PEAK_RATE * requests / peak)))
     }
 

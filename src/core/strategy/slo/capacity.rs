@@ -16,7 +16,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::intervals::Interval;
-use crate::core::{Objective, Phase};
+use crate::core::Objective;
 
 /// A prompt is counted whole when it ends, so short spans would credit it to the wrong one.
 const SPAN_SECONDS: f64 = 20.0;
@@ -27,9 +27,7 @@ const MEMORY_SECONDS: f64 = 600.0;
 /// With no limit stated or hit, batches are trusted to grow to this multiple of the largest seen.
 const EXTRAPOLATION: f64 = 2.0;
 /// Steps vary, so the mean one is planned at this share of a limit on them.
-const PACE: f64 = 0.7;
-/// On a decode pod no prompt lengthens a step, and only the batch varies.
-const DECODE_PACE: f64 = 0.85;
+const PACE: f64 = 0.85;
 /// Rounds that a pod must keep a queue beside an unchanging batch to show the batch's limit.
 const ROUNDS_AT_LIMIT: u32 = 3;
 
@@ -94,7 +92,7 @@ impl Capacity {
         let generated = interval.generated_tokens;
         let steps = self.steps(interval);
         span.seconds += interval.seconds;
-        span.busy_seconds += interval.seconds * interval.mean(|sample| sample.running.min(1.0));
+        span.busy_seconds += interval.seconds * interval.busy_share;
         for (sum, work) in span.work.iter_mut().zip([steps, interval.prompt_tokens, generated]) {
             *sum += work;
         }
@@ -125,7 +123,7 @@ impl Capacity {
     fn observe_batch(&mut self, interval: &Interval, span: &mut Span) {
         let Interval { before, after, .. } = interval;
         span.largest_batch = span.largest_batch.max(after.running);
-        self.largest_batch = self.largest_batch.max(after.running);
+        self.largest_batch = self.largest_batch.max(interval.batch);
         self.batch_limit = self.batch_limit.filter(|limit| after.running <= *limit);
         let full = [before, after].iter().all(|s| s.waiting > 0.0 && s.running == span.largest_batch);
         if !full || after.running == 0.0 {
@@ -157,24 +155,25 @@ impl Capacity {
         }
     }
 
-    /// The costs under whichever limit binds this `mix` of prompt and generated tokens, once there is
+    /// The costs under whichever limit binds this `mix` of prompt tokens, generated tokens and requests, once there is
     /// enough to go on. `stated` is the limit on a batch.
-    pub fn costs(&self, stated: Option<u32>, objective: &Objective, mix: [f64; 2]) -> Option<Costs> {
+    pub fn costs(&self, stated: Option<u32>, objective: &Objective, mix: [f64; 3]) -> Option<Costs> {
         let [step, prompt, generated] = self.fit?;
         let (running, usage) = self.cache;
         // A server with several engines runs the stated number on each.
         let stated = stated.map(f64::from).filter(|limit| *limit >= self.largest_batch);
-        let limit = self.batch_limit.or(stated).unwrap_or(EXTRAPOLATION * self.largest_batch);
+        // A server that only reads prompts is bound by compute, and may gain nothing from a larger batch.
+        let seen = (mix[1] <= mix[2]).then_some(self.largest_batch);
+        let limit = seen.or(self.batch_limit).or(stated).unwrap_or(EXTRAPOLATION * self.largest_batch);
         let batch = if usage > 0.0 { limit.min(running / usage) } else { limit };
         let costs = |prompt, generated| Costs {
             seconds_per_prompt_token: prompt,
             seconds_per_generated_token: generated,
         };
         let full = costs(prompt, generated + step / batch.max(1.0));
-        let planned = if objective.phase == Phase::Decode { DECODE_PACE } else { PACE };
         let paced = objective.time_per_output_token.map(|pace| {
             // A limit that even an idle replica barely keeps is not chased without end.
-            let share = (1.0 - step / (planned * pace.as_secs_f64())).max(0.2);
+            let share = (1.0 - step / (PACE * pace.as_secs_f64())).max(0.2);
             costs(prompt / share, generated / share)
         });
         let dearer = paced.filter(|paced| paced.of(mix[0], mix[1]) > full.of(mix[0], mix[1]));
@@ -185,8 +184,9 @@ impl Capacity {
     ///
     /// Under a steady load the three kinds of work move together and many fits are equally good.
     /// A slight penalty on `b` and `c` then picks the one in which steps take the time, as they mostly do.
+    /// Steps that are sampled, and not counted, are harder to tell from tokens, and take a larger one.
     fn solve(&self) -> [f64; 3] {
-        let penalty = [0.0, 1e-4, 1e-2];
+        let penalty = [0.0, 1e-4, if self.steps.0 > 0.0 { 1e-3 } else { 1e-2 }];
         let mut fit = self.fit.unwrap_or_default();
         for _ in 0..200 {
             for (index, row) in self.products.iter().enumerate().filter(|(index, row)| row[*index] > 0.0) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::timed::Timed;
 use crate::core::strategy::{Need, Round, Use};
 use crate::core::{Evidence, Phase, Pod, PodCounts, Progress, Sample, SignalLoad};
 
@@ -10,7 +11,7 @@ const fn need(name: &'static str, usual: f64, purpose: Use) -> Need {
     Need { name, usual, purpose }
 }
 
-pub const NEEDS: [Need; 11] = [
+pub const NEEDS: [Need; 12] = [
     need("num_requests_running", 32.0, Use::Required),
     need("num_requests_waiting", 8.0, Use::Required),
     need("prompt_tokens_total", 25_000.0, Use::Required),
@@ -22,6 +23,7 @@ pub const NEEDS: [Need; 11] = [
     need("iteration_tokens_total", 200.0, Use::CountIfPresent),
     need("output_token_seconds", 5000.0, Use::OutputToken),
     need("request_success_total", 50.0, Use::Prefilling),
+    need("request_prefill_time_seconds", 50.0, Use::FirstTokenIfPresent),
 ];
 
 /// A pod that missed a scrape is still compared; an older sample says little about now.
@@ -37,54 +39,6 @@ pub struct Gauges {
     pub cache_usage: f64,
 }
 
-/// Requests, and those of them that were slower than the bounds either side of the objective.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Timed {
-    pub count: f64,
-    maybe_late: f64,
-    surely_late: f64,
-    /// Where the objective lies between the two bounds, from 0 to 1.
-    position: f64,
-}
-
-impl Timed {
-    pub fn over(seconds: f64, Sample { value, tail, .. }: Sample) -> Self {
-        let count = value * seconds;
-        let (maybe_late, surely_late) = (count * tail.maybe_late, count * tail.surely_late);
-        Self { count, maybe_late, surely_late, position: tail.position }
-    }
-
-    /// The requests that missed the objective.
-    ///
-    /// A latency's tail falls off about exponentially. Prometheus' straight line through vLLM's
-    /// bucket from 1 s to 2.5 s would call a third of it late at 2 s, when few are.
-    pub fn late(&self) -> f64 {
-        self.maybe_late.powf(1.0 - self.position) * self.surely_late.powf(self.position)
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.count += other.count;
-        self.maybe_late += other.maybe_late;
-        self.surely_late += other.surely_late;
-        self.position = if other.count > 0.0 { other.position } else { self.position };
-    }
-
-    /// Of requests that were timed elsewhere.
-    pub fn with_share(count: f64, late_share: f64) -> Self {
-        Self { count, maybe_late: count * late_share, surely_late: count * late_share, position: 0.0 }
-    }
-
-    pub fn add_late(&mut self, count: f64) {
-        self.add(&Self { count, maybe_late: count, surely_late: count, position: self.position });
-    }
-
-    pub fn fade(&mut self, kept: f64) {
-        self.count *= kept;
-        self.maybe_late *= kept;
-        self.surely_late *= kept;
-    }
-}
-
 /// What one pod did between two samples.
 #[derive(Clone, Copy, Debug)]
 pub struct Interval {
@@ -98,7 +52,13 @@ pub struct Interval {
     pub refused: f64,
     /// Zero if the engine does not count them.
     pub steps: f64,
+    /// The share of the time in which it had a request.
+    pub busy_share: f64,
+    /// The requests in its last step.
+    pub batch: f64,
     pub first_tokens: Timed,
+    /// The same without the time in a queue, where the engine reports that.
+    pub prefills: Timed,
     /// Of the tokens after the first.
     pub paces: Timed,
     /// The pod showed requests and got nothing done. It is in a long step, or its gauges are stuck.
@@ -106,6 +66,22 @@ pub struct Interval {
 }
 
 impl Interval {
+    /// An embedding, reranking or prefill server is done with a request in the step that reads it, before it
+    /// sets its gauges. Its time at work is then its steps, times how long their requests took.
+    fn with_unseen_steps(self) -> Self {
+        if self.requests == 0.0 || self.generated_tokens > self.requests {
+            return self;
+        }
+        if self.steps == 0.0 {
+            let busy_share = self.mean(|gauges| (gauges.running + gauges.waiting).min(1.0));
+            return Self { generated_tokens: 0.0, busy_share, batch: self.batch.max(1.0), ..self };
+        }
+        let batch = (self.requests / self.steps).max(1.0);
+        let busy_share = self.busy_share.max(self.first_tokens.seconds / batch / self.seconds).min(1.0);
+        // Each request takes a place in one batch, as a generated token does.
+        Self { generated_tokens: self.requests, busy_share, batch: self.batch.max(batch), ..self }
+    }
+
     /// Without the work that the other pool did.
     fn of(self, phase: Phase, finished: f64) -> Self {
         // Older SGLang counts no request as running on a prefill pod, so its queues show that it is at work.
@@ -116,7 +92,19 @@ impl Interval {
             Phase::Decode => Self { prompt_tokens: 0.0, ..self },
             Phase::Prefill => {
                 let (before, after) = (at_work(self.before), at_work(self.after));
-                Self { before, after, generated_tokens: 0.0, steps: 0.0, requests: finished, ..self }
+                let busy_share =
+                    self.busy_share.max(before.running.min(1.0).midpoint(after.running.min(1.0)));
+                let batch = self.batch.max(after.running);
+                Self {
+                    before,
+                    after,
+                    busy_share,
+                    batch,
+                    generated_tokens: 0.0,
+                    steps: 0.0,
+                    requests: finished,
+                    ..self
+                }
             }
         }
     }
@@ -138,9 +126,9 @@ pub struct Activity {
     pub requests: f64,
     pub queue_growth: f64,
     pub refusals: f64,
-    /// Requests a second at a prefill pool that is holding some of them back from this one.
-    pub upstream_arrivals: Option<f64>,
     pub running: f64,
+    /// Those that the pods timed themselves.
+    pub first_tokens: Timed,
     /// Pods that did anything.
     pub busy: u32,
     /// Pods whose gauges may be stuck. Their queues are left out of these figures.
@@ -159,7 +147,9 @@ impl Activity {
         self.requests += interval.requests / seconds;
         self.refusals += interval.refused / seconds;
         self.running += after.running;
-        self.busy += u32::from(after.running + after.waiting + interval.generated_tokens > 0.0);
+        self.first_tokens.add(&interval.first_tokens);
+        self.busy +=
+            u32::from(after.running + after.waiting + interval.generated_tokens + interval.requests > 0.0);
         if interval.is_frozen {
             self.frozen += 1;
             return;
@@ -202,12 +192,7 @@ impl<N: Default> Pods<N> {
             match self.interval(pod, phase, loads.map(sample)) {
                 Ok((interval, note)) => {
                     each(&interval, note);
-                    let busy = activity.busy;
                     activity.add(&interval, passing_seconds);
-                    // A prompt that is read in one step is over before vLLM sets its gauges.
-                    if phase == Phase::Prefill && interval.requests > 0.0 {
-                        activity.busy = busy + 1;
-                    }
                 }
                 Err(evidence) => activity.pods.add(evidence),
             }
@@ -236,9 +221,10 @@ impl<N: Default> Pods<N> {
             steps,
             paces,
             finished,
+            prefills,
         ] = samples;
-        let [refused, cached, steps, paces, finished] =
-            [refused, cached, steps, paces, finished].map(Result::unwrap_or_default);
+        let [refused, cached, steps, paces, finished, prefills] =
+            [refused, cached, steps, paces, finished, prefills].map(Result::unwrap_or_default);
         let (running, waiting) = (running?.value, waiting?);
         let after =
             Gauges { at, waiting_at: waiting.at, running, waiting: waiting.value, cache_usage: cache?.value };
@@ -254,12 +240,15 @@ impl<N: Default> Pods<N> {
             requests: first_tokens?.value * seconds,
             refused: refused.value * seconds,
             steps: steps.value * seconds,
+            busy_share: before.running.min(1.0).midpoint(running.min(1.0)),
+            batch: running,
             first_tokens: Timed::over(seconds, first_tokens?),
+            prefills: Timed::over(seconds, prefills),
             paces: Timed::over(seconds, paces),
             is_frozen: pod.progress == Progress::Frozen,
         };
         if seconds > 0.0 {
-            Ok((interval.of(phase, finished.value * seconds), note))
+            Ok((interval.with_unseen_steps().of(phase, finished.value * seconds), note))
         } else {
             Err(Evidence::Unproven)
         }
@@ -269,7 +258,6 @@ impl<N: Default> Pods<N> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::Tail;
 
     #[test]
     fn requests_on_their_way_to_a_decode_pod_are_not_a_standing_queue() {
@@ -285,7 +273,10 @@ mod tests {
                 requests: 10.0,
                 refused: 0.0,
                 steps: 0.0,
+                busy_share: 1.0,
+                batch: 40.0,
                 first_tokens: Timed::default(),
+                prefills: Timed::default(),
                 paces: Timed::default(),
                 is_frozen: false,
             };
@@ -294,19 +285,5 @@ mod tests {
             activity.queues.len()
         };
         assert_eq!([standing(4.0, 2.0), standing(11.0, 2.0), standing(4.0, 0.0)], [0, 1, 1]);
-    }
-
-    #[test]
-    fn lateness_inside_a_bucket_follows_an_exponential_tail() {
-        let late = |limit, buckets: &[(f64, f64)]| {
-            let tail = Tail::around(limit, 1000.0, buckets.iter().copied())?;
-            Some(Timed::over(2.0, Sample { value: 500.0, tail, ..Sample::default() }).late().round())
-        };
-        let buckets = [(1.0, 900.0), (3.0, 999.0)];
-        assert_eq!(
-            [1.0, 2.0, 3.0, 4.0].map(|limit| late(limit, &buckets)),
-            [100.0, 10.0, 1.0, 1.0].map(Some)
-        );
-        assert_eq!(late(2.0, &[]), None);
     }
 }

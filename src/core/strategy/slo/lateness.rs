@@ -1,0 +1,107 @@
+//! How many requests are late, and how many of those no further replica would have helped.
+
+use super::headroom::Outcome;
+use super::intervals::Interval;
+use super::timed::Timed;
+use crate::core::Objective;
+
+const RECENT_SECONDS: f64 = 60.0;
+const UNAVOIDABLE_MEMORY_SECONDS: f64 = 7200.0;
+/// Late requests to see on pods with nothing else to do before the objective is called unattainable.
+const EVIDENCE: f64 = 5.0;
+
+/// First tokens, and the pace of the tokens after them.
+#[derive(Clone, Copy, Debug, Default)]
+struct Both([Timed; 2]);
+
+impl Both {
+    fn fade(&mut self, seconds: f64, memory: f64) {
+        let kept = (-seconds / memory).exp();
+        self.0.iter_mut().for_each(|timed| timed.fade(kept));
+    }
+
+    /// A request may be late in both ways, so this errs on the high side.
+    fn late_share(&self, limits: [f64; 2]) -> f64 {
+        self.0.iter().zip(limits).map(|(timed, limit)| timed.late_share(limit)).sum::<f64>().min(1.0)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Lateness {
+    recent: Both,
+    /// On pods that no further replica would have relieved.
+    unavoidable: Both,
+    /// A long prompt makes others queue behind it, and so is seldom among those. These times show it.
+    prefills: Timed,
+    /// In seconds, for each of the two.
+    limits: [f64; 2],
+}
+
+impl Lateness {
+    /// A client waits for both pools, so the `other_pool_seconds` come off the limit on the first token.
+    pub fn hold_against(&mut self, objective: &Objective, other_pool_seconds: f64) {
+        let limits = [objective.time_to_first_token, objective.time_per_output_token];
+        self.limits = limits.map(|limit| limit.unwrap_or(Objective::LONGEST).as_secs_f64());
+        self.limits[0] -= other_pool_seconds;
+    }
+
+    /// `calm_seconds` is kept for the pod between calls.
+    pub fn observe(&mut self, interval: &Interval, calm_seconds: &mut f64, objective: &Objective) {
+        let calm = interval.mean(|sample| sample.waiting) == 0.0 && interval.refused == 0.0;
+        *calm_seconds = if calm { *calm_seconds + interval.seconds } else { 0.0 };
+        let limit = objective.time_to_first_token.unwrap_or_default().as_secs_f64();
+        let is_unavoidable =
+            [*calm_seconds > limit + interval.seconds, interval.mean(|sample| sample.running) <= 1.0];
+        let mut first_tokens = interval.first_tokens;
+        first_tokens.add_late(interval.refused);
+        self.prefills.add(&interval.prefills);
+        for (place, timed) in [first_tokens, interval.paces].iter().enumerate() {
+            self.recent.0[place].add(timed);
+            if is_unavoidable[place] {
+                self.unavoidable.0[place].add(timed);
+            }
+        }
+    }
+
+    /// The share of recent requests that were late; `None` if there were none.
+    pub fn late_share(&self) -> Option<f64> {
+        (self.recent.0[0].count >= 1.0).then(|| self.recent.late_share(self.limits))
+    }
+
+    pub fn late_first_tokens(&self) -> f64 {
+        self.recent.0[0].late_share(self.limits[0])
+    }
+
+    /// The share of requests that are late whatever the fleet, if it alone breaks the objective.
+    pub fn unattainable(&self, objective: &Objective) -> Option<f64> {
+        self.unavoidable().0.iter().zip(self.limits).find_map(|(timed, limit)| {
+            let share = timed.late_share(limit);
+            // Less two standard deviations, so that an unlucky few do not raise the alarm.
+            let late = share * timed.count;
+            (late >= EVIDENCE && late - 2.0 * late.sqrt() > objective.budget() * timed.count).then_some(share)
+        })
+    }
+
+    /// Ends a round of `seconds`.
+    pub fn settle(&mut self, seconds: f64) -> Outcome {
+        // Lateness inside a bucket is estimated from many requests at once, so they are counted as they
+        // fade from the recent ones, and not round by round.
+        let outcome = Outcome {
+            requests: self.recent.0[0].count * -(-seconds / RECENT_SECONDS).exp_m1(),
+            late_share: self.late_share().unwrap_or(0.0),
+            unavoidable_share: self.unavoidable().late_share(self.limits),
+        };
+        self.recent.fade(seconds, RECENT_SECONDS);
+        self.unavoidable.fade(seconds, UNAVOIDABLE_MEMORY_SECONDS);
+        self.prefills.fade((-seconds / UNAVOIDABLE_MEMORY_SECONDS).exp());
+        outcome
+    }
+
+    fn unavoidable(&self) -> Both {
+        let (Both([calm, paces]), limit) = (self.unavoidable, self.limits[0]);
+        Both([
+            if self.prefills.late_share(limit) > calm.late_share(limit) { self.prefills } else { calm },
+            paces,
+        ])
+    }
+}
