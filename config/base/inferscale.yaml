@@ -877,8 +877,14 @@ spec:
                             - secondsPerGeneratedToken
                             - secondsPerPromptToken
                             type: object
+                          headroom:
+                            description: >-
+                              How many times its peak a steady load is sized for. It rises while too many
+                              requests are late.
+                            format: double
+                            type: number
                           margin:
-                            description: The replicas to keep for bursts, on top of the expected demand.
+                            description: "The replicas to keep for bursts, on top of the recent peak: (headroom - 1) x earlierPeak."
                             format: double
                             type: number
                           observedSeconds:
@@ -886,9 +892,7 @@ spec:
                             format: double
                             type: number
                           peaks:
-                            description: >-
-                              What peaks that recur asked for, in a status that release 0.1.0 wrote. The
-                              margin covers them.
+                            description: What peaks that recur asked for, in a status that release 0.1.0 wrote.
                             properties:
                               floor:
                                 description: The least that expected demand and margin add up to.
@@ -918,7 +922,9 @@ spec:
                             format: double
                             type: number
                           utilization:
-                            description: How full a replica may run and still meet the objective, from 0 to 1.
+                            description: >-
+                              How full a replica may run at the peak. It is 1, and the margin is on top of
+                              that.
                             format: double
                             type: number
                         required:
@@ -965,15 +971,21 @@ spec:
                           answered.
                         properties:
                           backlog:
-                            description: The replicas that it takes to clear the queues.
+                            description: >-
+                              The replicas for queues beside the work. It is 0, since the work counts what
+                              was queued.
                             format: double
                             type: number
                           demand:
-                            description: The work that is arriving, less its noise, in fully busy replicas.
+                            description: The work of the last 20 seconds, in fully busy replicas.
+                            format: double
+                            type: number
+                          earlierPeak:
+                            description: The highest demand of the last 2 hours, up to four times the recent peak.
                             format: double
                             type: number
                           expected:
-                            description: The demand expected one start-up time from now.
+                            description: "The work to provide for: its recent peak, which is the highest demand of the last 10 minutes."
                             format: double
                             type: number
                           requestsPerSecondPerReplica:
@@ -1267,8 +1279,14 @@ spec:
                                 - secondsPerGeneratedToken
                                 - secondsPerPromptToken
                                 type: object
+                              headroom:
+                                description: >-
+                                  How many times its peak a steady load is sized for. It rises while too many
+                                  requests are late.
+                                format: double
+                                type: number
                               margin:
-                                description: The replicas to keep for bursts, on top of the expected demand.
+                                description: "The replicas to keep for bursts, on top of the recent peak: (headroom - 1) x earlierPeak."
                                 format: double
                                 type: number
                               observedSeconds:
@@ -1276,9 +1294,7 @@ spec:
                                 format: double
                                 type: number
                               peaks:
-                                description: >-
-                                  What peaks that recur asked for, in a status that release 0.1.0 wrote. The
-                                  margin covers them.
+                                description: What peaks that recur asked for, in a status that release 0.1.0 wrote.
                                 properties:
                                   floor:
                                     description: The least that expected demand and margin add up to.
@@ -1308,7 +1324,9 @@ spec:
                                 format: double
                                 type: number
                               utilization:
-                                description: How full a replica may run and still meet the objective, from 0 to 1.
+                                description: >-
+                                  How full a replica may run at the peak. It is 1, and the margin is on top of
+                                  that.
                                 format: double
                                 type: number
                             required:
@@ -1355,15 +1373,21 @@ spec:
                               answered.
                             properties:
                               backlog:
-                                description: The replicas that it takes to clear the queues.
+                                description: >-
+                                  The replicas for queues beside the work. It is 0, since the work counts what
+                                  was queued.
                                 format: double
                                 type: number
                               demand:
-                                description: The work that is arriving, less its noise, in fully busy replicas.
+                                description: The work of the last 20 seconds, in fully busy replicas.
+                                format: double
+                                type: number
+                              earlierPeak:
+                                description: The highest demand of the last 2 hours, up to four times the recent peak.
                                 format: double
                                 type: number
                               expected:
-                                description: The demand expected one start-up time from now.
+                                description: "The work to provide for: its recent peak, which is the highest demand of the last 10 minutes."
                                 format: double
                                 type: number
                               requestsPerSecondPerReplica:
