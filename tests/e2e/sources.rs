@@ -277,7 +277,8 @@ fn counters_and_histograms_share_one_scrape_and_the_largest_answer_wins() {
 
     let pages = scene.cluster().world.counts(&scene.namespace, "chat").pages;
     let rounds = scene.controllers[0].metric("inferscale_rounds_total").unwrap().unwrap();
-    assert!(pages as f64 <= rounds + 1.0, "{pages} requests, with one redirect, in {rounds} rounds");
+    // A round that is under way has made its request, and is not yet counted.
+    assert!(pages as f64 <= rounds + 2.0, "{pages} requests, with one redirect, in {rounds} rounds");
 }
 
 #[test]
