@@ -154,6 +154,8 @@ fn a_woken_pod_in_a_crash_loop_is_named_and_goes_once_its_client_has_left() {
         scene.stay(&[name], 1);
         drop(client);
         scene.reaches(name, 0);
+        scene.stay(&[name], 0);
+        assert_eq!(scene.history(name), [1, 0]);
     });
 }
 

@@ -158,7 +158,7 @@ fn a_failing_pod_holds_a_wake_up_only_while_someone_waits() {
     for strategy in every_strategy() {
         for (probes, controller_restarts) in [(true, false), (true, true), (false, false)] {
             let mut rig = behind_a_proxy(strategy, 0);
-            (rig.world.probes, rig.policy.settings.window) = (probes, Duration::from_secs(4));
+            rig.world.probes = probes;
             assert_eq!(run(&mut rig, 4, Proxy::Holds(1.0)), [1]);
             rig.world.crash(0, 1e6);
             assert_eq!(run(&mut rig, 600, Proxy::Holds(1.0)), [1], "{strategy:?}");

@@ -179,8 +179,8 @@ pub fn step(state: &mut State, policy: &Policy, snapshot: &Snapshot, partner: Pa
             trail.at_least(1, reason);
             recommended = recommended.max(1);
         }
-        LastReplica::LetGo => {
-            trail.apply(0, Reason::NobodyWaits);
+        LastReplica::LetGo(reason) => {
+            trail.apply(0, reason);
             recommended = 0;
         }
         LastReplica::FollowsTheLoad => {}

@@ -16,7 +16,7 @@ pub struct Usage {
 
 pub enum LastReplica {
     Kept(Reason),
-    LetGo,
+    LetGo(Reason),
     FollowsTheLoad,
 }
 
@@ -28,7 +28,9 @@ impl Usage {
             _ if self.is_wanted => LastReplica::Kept(Reason::InUse),
             // With no pod left to read, its last sign of life is that it was in use.
             Some(zero) if zero.preempted && is_blind => LastReplica::Kept(Reason::Preempted),
-            _ if self.is_futile => LastReplica::LetGo,
+            // What a window remembers of requests that have gone wakes nothing.
+            _ if current == 0 => LastReplica::LetGo(Reason::Idle),
+            _ if self.is_futile => LastReplica::LetGo(Reason::NobodyWaits),
             _ if current > 0 && !self.has_served => LastReplica::Kept(Reason::WakingUp),
             _ => LastReplica::FollowsTheLoad,
         }
