@@ -35,11 +35,19 @@ pub struct Partner {
     pub late_share: f64,
     /// Their mean time, which a client waits on top of this pool's. Zero if it times none.
     pub first_token_seconds: f64,
+    /// The same on its pods with no queue.
+    pub unqueued_seconds: f64,
 }
 
 impl Partner {
-    pub const UNKNOWN: Self =
-        Self { is_short: false, is_behind: true, arrivals: 0.0, late_share: 0.0, first_token_seconds: 0.0 };
+    pub const UNKNOWN: Self = Self {
+        is_short: false,
+        is_behind: true,
+        arrivals: 0.0,
+        late_share: 0.0,
+        first_token_seconds: 0.0,
+        unqueued_seconds: 0.0,
+    };
 
     /// The two as one.
     pub(super) fn and(self, other: Self) -> Self {
@@ -49,6 +57,7 @@ impl Partner {
             arrivals: self.arrivals + other.arrivals,
             late_share: self.late_share.max(other.late_share),
             first_token_seconds: self.first_token_seconds.max(other.first_token_seconds),
+            unqueued_seconds: self.unqueued_seconds.max(other.unqueued_seconds),
         }
     }
 }
@@ -151,6 +160,7 @@ pub struct Tail {
     pub surely_late: f64,
     /// In seconds.
     pub bounds: [f64; 2],
+    /// No more than the shares allow if none took longer than the upper bound, so that a wrong sum does little.
     pub mean_seconds: f64,
 }
 
@@ -180,21 +190,20 @@ impl Tail {
         buckets: impl Iterator<Item = (f64, f64)>,
     ) -> Option<Self> {
         let slower = |within: f64| if count > 0.0 { (1.0 - within / count).clamp(0.0, 1.0) } else { 0.0 };
-        let (mean_seconds, mut under) = (if count > 0.0 { seconds / count } else { 0.0 }, None);
-        for (bound, within) in buckets {
+        let between = |[(lower, below), (upper, within)]: [(f64, f64); 2]| {
+            let (maybe_late, surely_late) = (slower(below), slower(within));
+            let mean = if count > 0.0 { seconds / count } else { 0.0 };
+            let mean_seconds = mean.min(lower + maybe_late * (upper - lower)).max(0.0);
+            Self { maybe_late, surely_late, bounds: [lower, upper], mean_seconds }
+        };
+        let mut under = None;
+        for bucket @ (bound, _) in buckets {
             if bound >= limit {
-                let (lower, below) = under.unwrap_or((0.0, 0.0));
-                return Some(Self {
-                    maybe_late: slower(below),
-                    surely_late: slower(within),
-                    bounds: [lower, bound],
-                    mean_seconds,
-                });
+                return Some(between([under.unwrap_or((0.0, 0.0)), bucket]));
             }
-            under = Some((bound, within));
+            under = Some(bucket);
         }
         // Past the last bound nothing more is known, and the cautious reading is that all are late.
-        let (bound, late) = under.map(|(bound, below)| (bound, slower(below)))?;
-        Some(Self { maybe_late: late, surely_late: late, bounds: [bound; 2], mean_seconds })
+        under.map(|last| between([last; 2]))
     }
 }

@@ -70,7 +70,8 @@ pub fn tune(
             .map(|design| Ok(reader.rewrite(given, &design.woken_like(&given.design))?.design))
             .collect::<Result<_>>()?
     } else {
-        vec![given.design.clone()]
+        // As it will be written, which may add a `behavior.scaleDown`.
+        vec![reader.rewrite(given, &given.design)?.design]
     };
     let search =
         Search { traffic: first, setup, initial, add_queue: everything, progress: &|| progress.inc(1) };

@@ -58,7 +58,7 @@ struct Checked {
     settled: u64,
     /// Those after which nothing moved.
     restarts: u64,
-    /// Those that would have moved as well with no restart, as when a peak of SLO runs out.
+    /// Those that would have moved no later with no restart, as when a peak of SLO runs out.
     moves_that_were_due: u64,
     short_equals: u64,
 }
@@ -309,7 +309,11 @@ fn inject(seeds: impl Iterator<Item = u64>) -> (Checked, Vec<String>) {
     for seed in seeds {
         let mut trial = Trial { checked, ..Trial::new(seed) };
         let outcome = trial.run(SharedPool::restart);
-        let was_due = || Trial::new(seed).run(|_| {}).is_err_and(|(rule, _)| rule == MOVED);
+        let was_due = || {
+            let mut unbroken = Trial::new(seed);
+            unbroken.run(|_| {}).is_err_and(|(rule, _)| rule == MOVED)
+                && unbroken.shared.now <= trial.shared.now
+        };
         if outcome.as_ref().is_err_and(|(rule, _)| *rule == MOVED && was_due()) {
             trial.checked.moves_that_were_due += 1;
         } else if let Err((rule, detail)) = outcome {

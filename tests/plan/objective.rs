@@ -114,6 +114,23 @@ fn late_requests_on_a_fleet_that_is_kept_small_do_not_pile_up_as_headroom() {
     assert!(slo.within_objective < Some(0.01) && slo.headroom < 1.1, "{slo:?}");
 }
 
+#[test]
+fn a_headroom_that_keeps_the_fleet_at_its_maximum_falls_while_nothing_is_late() {
+    let mut rig = ten_at(2.9);
+    rig.restart(&knowing(json!({"headroom": 1.25, "boost": 3.2})));
+    rig.policy.limits.max = 8;
+    assert_eq!((rig.after(600), rig.after(15_000)), (8, 4));
+}
+
+#[test]
+fn a_peak_runs_out_while_the_controller_is_away() {
+    let mut rig = ten_at(7.8);
+    rig.run(600);
+    (rig.world.now, rig.world.load) = (rig.world.now + 8000.0, 0.7);
+    rig.restart(&rig.state.checkpoint());
+    assert_eq!(rig.after(320), 1);
+}
+
 /// Fifteen requests a second, of which a pod serves eleven, one in each step. Its gauges show none.
 #[test]
 fn an_embedding_server_is_priced_by_its_steps_and_not_shrunk_while_it_learns() {
@@ -142,7 +159,9 @@ fn an_embedding_server_is_priced_by_its_steps_and_not_shrunk_while_it_learns() {
 
 #[test]
 fn the_times_of_prefill_and_decode_add_up() {
-    for (seconds, within) in [([1.5, 1.5], 0.0), ([1.5, 0.2], 1.0), ([0.2, 1.5], 1.0)] {
+    for (seconds, decode_queue, within) in
+        [([1.5, 1.5], 0.0, 0.0), ([1.5, 1.5], 1.0, 0.0), ([1.5, 0.2], 0.0, 1.0), ([0.2, 1.5], 0.0, 1.0)]
+    {
         let (mut model, mut plans) = (ModelState::default(), Vec::new());
         let mut pools = [Phase::Prefill, Phase::Decode].map(|phase| {
             let mut rig = ten_at(1.0);
@@ -160,6 +179,9 @@ fn the_times_of_prefill_and_decode_add_up() {
                     mean_seconds,
                 };
                 readings(&mut snapshot, 4).iter_mut().flatten().for_each(|sample| sample.tail = tail);
+                readings(&mut snapshot, QUEUE)
+                    .iter_mut()
+                    .for_each(|one| set(one, decode_queue * place as f64));
                 snapshot
             });
             let inputs = [0, 1].map(|place| {
@@ -171,6 +193,9 @@ fn the_times_of_prefill_and_decode_add_up() {
         }
         let in_time = |plan: &PoolPlan| plan.proposal.as_ref()?.slo_sizing()?.within_objective;
         assert_eq!(plans.iter().map(in_time).collect::<Vec<_>>(), [Some(within); 2], "{seconds:?}");
+        let is_out_of_reach =
+            plans[0].proposal.as_ref().unwrap().slo_sizing().unwrap().late_without_queueing.is_some();
+        assert_eq!(is_out_of_reach, within == 0.0 && decode_queue == 0.0, "{seconds:?}");
     }
 }
 

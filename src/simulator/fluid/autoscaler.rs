@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::fleet::{FluidFleet, Served};
-use super::{FluidLoad, SLOT_SECONDS, SLOTS_A_ROUND};
+use super::load::{FluidLoad, SLOT_SECONDS, SLOTS_A_ROUND};
 use crate::core::{
     self, BudgetInput, Lifecycle, MAIN_POOL, ModelState, Observation, PoolGpus, PoolInput, Progress,
     Readings, Sample, Snapshot, plan,

@@ -132,3 +132,15 @@ fn tune_chooses_on_the_first_half_and_says_when_that_fails_on_the_second() {
     );
     assert!(summary.contains("misses the objective on traffic that it was not chosen on"), "{summary}");
 }
+
+#[test]
+fn only_a_scale_down_behavior_switches_the_steps_off() {
+    for (more, has_steps) in
+        [("", true), ("behavior: {scaleUp: {}}", true), ("behavior: {scaleDown: {}}", false)]
+    {
+        assert_eq!(
+            candidate("num_requests_running", "3", more).unwrap().design.settings.steps_after_bounce,
+            has_steps
+        );
+    }
+}

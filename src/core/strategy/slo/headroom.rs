@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::supply::Supply;
 use crate::core::Objective;
 
 const FIRST: f64 = 1.25;
@@ -18,63 +19,16 @@ const DAILY_GAIN: f64 = 0.2;
 const HOURLY_GAIN: f64 = 0.5;
 /// ...up to this many, so that a short burst adds little however bad it is.
 const STEEPEST: f64 = 3.0;
-/// How long replicas may be overdue, and how long their late requests linger once they have come.
-const PATIENCE_SECONDS: f64 = 300.0;
+/// A round's requests count as no more than this many times a usual round's. Otherwise the first ones after an
+/// idle start would count as the whole day's.
+const BUSIEST: f64 = 5.0;
 
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;
 
-/// Whether the replicas that were wanted are there.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fleet {
-    Whole,
-    /// They are on their way, or have just come. Late requests count, but the cure for them is already ordered.
-    Growing,
-    /// A bound, a budget or a lack of nodes keeps them away, and more headroom would not help.
-    KeptSmall,
-}
-
-/// Follows for how long a fleet has lacked replicas, or has had them all.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct FleetClock {
-    lacking_seconds: f64,
-    /// Until the queues have drained, and the late requests have left the recent ones.
-    recovering_seconds: f64,
-}
-
-impl FleetClock {
-    pub fn is_possible(&self) -> bool {
-        (0.0..1e15).contains(&self.lacking_seconds)
-            && (0.0..=PATIENCE_SECONDS).contains(&self.recovering_seconds)
-    }
-
-    pub fn record(&mut self, seconds: f64, is_lacking: bool) {
-        *self = match is_lacking {
-            true => {
-                Self { lacking_seconds: self.lacking_seconds + seconds, recovering_seconds: PATIENCE_SECONDS }
-            }
-            false => Self {
-                lacking_seconds: 0.0,
-                recovering_seconds: (self.recovering_seconds - seconds).max(0.0),
-            },
-        };
-    }
-
-    pub fn fleet(self, startup_seconds: f64) -> Fleet {
-        if self.lacking_seconds > startup_seconds + PATIENCE_SECONDS {
-            Fleet::KeptSmall
-        } else if self.recovering_seconds > 0.0 {
-            Fleet::Growing
-        } else {
-            Fleet::Whole
-        }
-    }
-}
-
 /// The requests of one round.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Outcome {
+pub struct RoundLateness {
     pub requests: f64,
     pub late_share: f64,
     /// The share that would be late on a fleet of any size.
@@ -107,19 +61,18 @@ impl Headroom {
         self.headroom * self.boost
     }
 
-    pub fn follow(&mut self, seconds: f64, outcome: Outcome, objective: &Objective, fleet: Fleet) {
-        let Outcome { requests, late_share, unavoidable_share: unavoidable } = outcome;
-        if fleet == Fleet::KeptSmall {
-            return;
-        }
+    pub fn follow(&mut self, seconds: f64, outcome: RoundLateness, objective: &Objective, supply: Supply) {
+        let RoundLateness { requests, late_share, unavoidable_share: unavoidable } = outcome;
         let kept = (1.0 - seconds / DAY).max(0.0);
         (self.requests, self.seconds) = (self.requests * kept + requests, self.seconds * kept + seconds);
         // Where the objective is out of reach, up to as many again may be late for lack of replicas.
         let allowed = if unavoidable < objective.budget() { objective.budget() } else { 2.0 * unavoidable };
         let excess = (late_share - (AIM * allowed).max(unavoidable.midpoint(allowed))) / allowed;
         let days = requests * self.seconds / (self.requests * DAY).max(f64::MIN_POSITIVE);
+        let days = days.min(BUSIEST * seconds / DAY);
+        let excess = if supply == Supply::KeptSmall { excess.min(0.0) } else { excess };
         self.headroom = (self.headroom * (DAILY_GAIN * excess * days).exp()).clamp(1.0, HIGHEST);
-        let steepest = if fleet == Fleet::Whole { STEEPEST } else { 0.0 };
+        let steepest = if supply == Supply::Whole { STEEPEST } else { 0.0 };
         let boosted = self.boost * (HOURLY_GAIN * excess.min(steepest) * seconds / HOUR).exp();
         self.boost = boosted.clamp(1.0, HIGHEST / self.headroom);
     }
@@ -130,18 +83,19 @@ mod tests {
     use super::*;
     use crate::core::Phase;
 
+    const OBJECTIVE: Objective = Objective {
+        time_to_first_token: None,
+        time_per_output_token: None,
+        share: 0.99,
+        phase: Phase::Whole,
+    };
+
     /// After each of some spans of minutes, with their shares of late and of unavoidably late requests.
     fn after<const N: usize>(spans: [(u32, f64, f64); N]) -> [f64; N] {
-        let objective = Objective {
-            time_to_first_token: None,
-            time_per_output_token: None,
-            share: 0.99,
-            phase: Phase::Whole,
-        };
         let mut headroom = Headroom::default();
         spans.map(|(minutes, late_share, unavoidable_share)| {
-            let outcome = Outcome { requests: 600.0, late_share, unavoidable_share };
-            (0..minutes).for_each(|_| headroom.follow(60.0, outcome, &objective, Fleet::Whole));
+            let outcome = RoundLateness { requests: 600.0, late_share, unavoidable_share };
+            (0..minutes).for_each(|_| headroom.follow(60.0, outcome, &OBJECTIVE, Supply::Whole));
             assert!(headroom.is_possible());
             (headroom.value() * 100.0).round() / 100.0
         })
@@ -160,6 +114,16 @@ mod tests {
     #[test]
     fn one_minute_in_which_all_are_late_adds_a_few_percent() {
         assert_eq!(after([(1, 1.0, 0.0), (30, 0.006, 0.0), (10, 0.0, 0.0)]), [1.3, 1.3, 1.27]);
+    }
+
+    #[test]
+    fn an_idle_start_does_not_make_the_first_late_requests_count_as_a_days() {
+        let mut headroom = Headroom::default();
+        let busy = RoundLateness { requests: 600.0, late_share: 0.5, unavoidable_share: 0.0 };
+        for round in [RoundLateness::default(); 60].into_iter().chain([busy; 2]) {
+            headroom.follow(60.0, round, &OBJECTIVE, Supply::Growing);
+        }
+        assert!((1.25..1.35).contains(&headroom.value()), "{headroom:?}");
     }
 
     #[test]

@@ -1,9 +1,9 @@
 //! How many requests are late, and how many of those no further replica would have helped.
 
-use super::headroom::Outcome;
+use super::headroom::RoundLateness;
 use super::intervals::Interval;
 use super::timed::Timed;
-use crate::core::Objective;
+use crate::core::{Objective, Partner};
 
 const RECENT_SECONDS: f64 = 60.0;
 const UNAVOIDABLE_MEMORY_SECONDS: f64 = 7200.0;
@@ -12,9 +12,9 @@ const EVIDENCE: f64 = 5.0;
 
 /// First tokens, and the pace of the tokens after them.
 #[derive(Clone, Copy, Debug, Default)]
-struct Both([Timed; 2]);
+struct Latencies([Timed; 2]);
 
-impl Both {
+impl Latencies {
     fn fade(&mut self, seconds: f64, memory: f64) {
         let kept = (-seconds / memory).exp();
         self.0.iter_mut().for_each(|timed| timed.fade(kept));
@@ -28,21 +28,30 @@ impl Both {
 
 #[derive(Clone, Debug, Default)]
 pub struct Lateness {
-    recent: Both,
+    recent: Latencies,
     /// On pods that no further replica would have relieved.
-    unavoidable: Both,
+    unavoidable: Latencies,
     /// A long prompt makes others queue behind it, and so is seldom among those. These times show it.
     prefills: Timed,
     /// In seconds, for each of the two.
     limits: [f64; 2],
+    /// The same if neither pool had a queue.
+    unqueued_limits: [f64; 2],
 }
 
 impl Lateness {
-    /// A client waits for both pools, so the `other_pool_seconds` come off the limit on the first token.
-    pub fn hold_against(&mut self, objective: &Objective, other_pool_seconds: f64) {
+    /// A client waits for both pools, so the `other` pool's time comes off the limit on the first token.
+    pub fn hold_against(&mut self, objective: &Objective, other: &Partner) {
         let limits = [objective.time_to_first_token, objective.time_per_output_token];
-        self.limits = limits.map(|limit| limit.unwrap_or(Objective::LONGEST).as_secs_f64());
-        self.limits[0] -= other_pool_seconds;
+        let [first_token, pace] = limits.map(|limit| limit.unwrap_or(Objective::LONGEST).as_secs_f64());
+        self.limits = [first_token - other.first_token_seconds, pace];
+        self.unqueued_limits = [first_token - other.unqueued_seconds, pace];
+    }
+
+    /// The mean time to the first token on pods with no queue.
+    pub fn unqueued_seconds(&self) -> f64 {
+        let Timed { count, seconds, .. } = self.unavoidable.0[0];
+        if count > 0.0 { seconds / count } else { 0.0 }
     }
 
     /// `calm_seconds` is kept for the pod between calls.
@@ -74,7 +83,7 @@ impl Lateness {
 
     /// The share of requests that are late whatever the fleet, if it alone breaks the objective.
     pub fn unattainable(&self, objective: &Objective) -> Option<f64> {
-        self.unavoidable().0.iter().zip(self.limits).find_map(|(timed, limit)| {
+        self.unavoidable().0.iter().zip(self.unqueued_limits).find_map(|(timed, limit)| {
             let share = timed.late_share(limit);
             // Less two standard deviations, so that an unlucky few do not raise the alarm.
             let late = share * timed.count;
@@ -83,13 +92,13 @@ impl Lateness {
     }
 
     /// Ends a round of `seconds`.
-    pub fn settle(&mut self, seconds: f64) -> Outcome {
+    pub fn settle(&mut self, seconds: f64) -> RoundLateness {
         // Lateness inside a bucket is estimated from many requests at once, so they are counted as they
         // fade from the recent ones, and not round by round.
-        let outcome = Outcome {
+        let outcome = RoundLateness {
             requests: self.recent.0[0].count * -(-seconds / RECENT_SECONDS).exp_m1(),
             late_share: self.late_share().unwrap_or(0.0),
-            unavoidable_share: self.unavoidable().late_share(self.limits),
+            unavoidable_share: self.unavoidable().late_share(self.unqueued_limits),
         };
         self.recent.fade(seconds, RECENT_SECONDS);
         self.unavoidable.fade(seconds, UNAVOIDABLE_MEMORY_SECONDS);
@@ -97,9 +106,9 @@ impl Lateness {
         outcome
     }
 
-    fn unavoidable(&self) -> Both {
-        let (Both([calm, paces]), limit) = (self.unavoidable, self.limits[0]);
-        Both([
+    fn unavoidable(&self) -> Latencies {
+        let (Latencies([calm, paces]), limit) = (self.unavoidable, self.unqueued_limits[0]);
+        Latencies([
             if self.prefills.late_share(limit) > calm.late_share(limit) { self.prefills } else { calm },
             paces,
         ])

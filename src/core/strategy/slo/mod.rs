@@ -13,6 +13,7 @@ mod capacity;
 mod headroom;
 mod intervals;
 mod lateness;
+mod supply;
 mod timed;
 mod work;
 
@@ -22,9 +23,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::capacity::{Capacity, Costs, Span};
-use self::headroom::{FleetClock, Headroom};
+use self::headroom::Headroom;
 use self::intervals::{Activity, Interval, NEEDS, Pods};
 use self::lateness::Lateness;
+use self::supply::SupplyClock;
 use self::timed::Timed;
 use self::work::{StoredPeaks, Work, WorkHistory};
 use super::{Recipe, Round, Strategy};
@@ -59,13 +61,20 @@ struct Learnt {
     #[serde(flatten)]
     headroom: Headroom,
     #[serde(flatten)]
-    fleet_clock: FleetClock,
+    supply_clock: SupplyClock,
     highest_work: StoredPeaks,
+}
+
+#[derive(Clone, Debug, Default)]
+struct PodMemory {
+    span: Span,
+    /// For how long it has had no queue.
+    calm_seconds: f64,
 }
 
 #[derive(Clone, Debug)]
 struct Slo {
-    pods: Pods<(Span, f64)>,
+    pods: Pods<PodMemory>,
     capacity: Capacity,
     work: WorkHistory,
     lateness: Lateness,
@@ -78,7 +87,7 @@ struct Slo {
     first_tokens: [f64; 2],
     /// Whether the last work was more than the pods could serve.
     is_short: bool,
-    fleet_clock: FleetClock,
+    supply_clock: SupplyClock,
     observed_seconds: f64,
 }
 
@@ -96,7 +105,7 @@ impl Strategy for Slo {
             startup_seconds: self.startup_seconds,
             observed_seconds: self.observed_seconds.round(),
             headroom: self.headroom,
-            fleet_clock: self.fleet_clock,
+            supply_clock: self.supply_clock,
             highest_work: self.work.stored(),
         })
     }
@@ -117,7 +126,7 @@ impl Slo {
             mix: [0.0; 3],
             first_tokens: [0.0; 2],
             is_short: false,
-            fleet_clock: Some(learnt.fleet_clock).filter(FleetClock::is_possible).unwrap_or_default(),
+            supply_clock: Some(learnt.supply_clock).filter(SupplyClock::is_possible).unwrap_or_default(),
             observed_seconds: Some(learnt.observed_seconds).filter(sane).unwrap_or(0.0),
         }
     }
@@ -126,6 +135,7 @@ impl Slo {
         let (current, snapshot) = (round.replicas, round.snapshot);
         let startup = snapshot.workload.startup.map(|startup| startup.as_secs_f64());
         self.startup_seconds = startup.or(self.startup_seconds);
+        self.work.advance(snapshot.now, snapshot.date);
         let seen = self.observe(round, objective);
         // A replica may be several pods, and all that is measured is measured in pods.
         let replicas = snapshot.pods.chunk_by(|a, b| a.replica == b.replica).count();
@@ -141,7 +151,7 @@ impl Slo {
         let serving = f64::from(seen.pods.serving()) * replicas_per_pod;
         self.is_short = arithmetic.is_some_and(|arithmetic| arithmetic.work > serving);
         if seen.pods.answered > 0 {
-            self.fleet_clock.record(seen.seconds, ceil(serving) < wanted);
+            self.supply_clock.record(seen.seconds, ceil(serving) < wanted);
         }
         let limit = objective.time_to_first_token.map_or(seen.seconds, |limit| limit.as_secs_f64());
         let is_queueing = match arithmetic.and_then(|arithmetic| arithmetic.requests_per_second_per_replica) {
@@ -193,6 +203,7 @@ impl Slo {
                 arrivals: seen.requests + seen.queue_growth + seen.refusals,
                 late_share: self.lateness.late_first_tokens(),
                 first_token_seconds: if timed > 0.0 { timed_seconds / timed } else { 0.0 },
+                unqueued_seconds: self.lateness.unqueued_seconds(),
             },
             late_without_queueing: self.lateness.unattainable(objective),
         }
@@ -206,8 +217,8 @@ impl Slo {
     fn observe(&mut self, round: &Round, objective: &Objective) -> Activity {
         // A pool that could keep up has queues when the other is short, and they say nothing of its own size.
         let is_excused = round.partner.is_short && !self.is_short;
-        self.lateness.hold_against(objective, round.partner.first_token_seconds);
-        let mut seen = self.pods.compare(round, |interval, (span, calm_seconds)| {
+        self.lateness.hold_against(objective, &round.partner);
+        let mut seen = self.pods.compare(round, |interval, PodMemory { span, calm_seconds }| {
             if !is_excused {
                 self.capacity.observe(interval, span);
             }
@@ -227,8 +238,8 @@ impl Slo {
         self.observed_seconds += seen.seconds;
         let outcome = self.lateness.settle(seen.seconds);
         if !is_excused {
-            let fleet = self.fleet_clock.fleet(self.startup_seconds());
-            self.headroom.follow(seen.seconds, outcome, objective, fleet);
+            let supply = self.supply_clock.supply(self.startup_seconds());
+            self.headroom.follow(seen.seconds, outcome, objective, supply);
         }
         let share = seen.seconds / MIX_SECONDS;
         if seen.requests > 0.0 || seen.generated_tokens > 0.0 {
@@ -268,7 +279,7 @@ impl Slo {
         let startup_seconds = self.startup_seconds().max(MIX_SECONDS);
         let clearing = |queue: &f64| (work_of(*queue) / startup_seconds).min(1.0);
         let full = seen.queues.iter().map(|queue| 1.0 + clearing(queue)).sum::<f64>() * replicas_per_pod;
-        self.work.record(round.snapshot.now, seen.seconds, Work { priced, full, unseen });
+        self.work.record(seen.seconds, Work { priced, full, unseen });
 
         // The figures that are shown are those that are used, so that a calculator gives the same answer.
         let [work, peak, earlier_peak, headroom] =

@@ -46,9 +46,8 @@ impl Timed {
         } else {
             maybe.powf(1.0 - position) * surely.powf(position)
         };
-        // With none past the upper bound there is no tail to follow, but a mean above the limit takes this many.
-        let least = if surely == 0.0 { (mean - limit) / (upper - limit) } else { 0.0 };
-        tail.max(least).min(1.0)
+        // Requests that crowd into the bucket have no tail to follow, but a mean above the limit takes this many.
+        tail.max((mean - limit) / (upper - limit)).min(1.0)
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -92,5 +91,11 @@ mod tests {
     #[test]
     fn requests_that_are_all_in_one_bucket_are_judged_by_their_mean() {
         assert_eq!([1.5, 2.4].map(|mean| late(mean, [(1.0, 0.0), (2.5, 1000.0)], 2.0)), [0.0, 800.0]);
+        assert_eq!(late(2.4, [(1.0, 0.0), (2.5, 999.0)], 2.0), 800.0);
+    }
+
+    #[test]
+    fn a_sum_that_the_buckets_rule_out_makes_no_request_late() {
+        assert_eq!([1e6, f64::NAN].map(|mean| late(mean, [(1.0, 990.0), (2.5, 1000.0)], 2.0)), [0.0; 2]);
     }
 }

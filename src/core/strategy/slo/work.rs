@@ -5,6 +5,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::core::SloArithmetic;
 use crate::core::window::Extreme;
 
@@ -28,57 +30,68 @@ pub struct Work {
     pub unseen: f64,
 }
 
-/// For each of the `SPANS`, the highest work and then each lower one that will follow it, with its seconds left.
-pub type StoredPeaks = [Vec<(f64, u32)>; 2];
+/// For each of the `SPANS`, the highest work and then each lower one that will follow it, with the Unix time at
+/// which it runs out.
+pub type StoredPeaks = [Vec<(f64, i64)>; 2];
 
 #[derive(Clone, Debug)]
 pub struct WorkHistory {
     /// The last rounds that had a value, with their lengths.
     rounds: VecDeque<(f64, Work)>,
+    last_value: Duration,
     /// One for each of the `SPANS`.
     peaks: [Extreme<f64>; 2],
-    /// From a checkpoint, until the first round gives them a time.
+    /// From a checkpoint, until the first round places them on its clock.
     inherited: Option<StoredPeaks>,
-    /// The last round's, on a clock that is ahead by the longer span, so that an inherited peak has a time on it.
-    now: Option<Duration>,
+    /// This round's, on a clock that is ahead by the longer span, so that an inherited peak has a time on it.
+    now: Duration,
+    date: i64,
 }
 
 impl WorkHistory {
-    pub fn resume(stored: StoredPeaks) -> Self {
-        let inherited =
-            Some(stored).filter(|peaks| peaks.iter().flatten().all(|(work, _)| (0.0..1e9).contains(work)));
+    pub fn resume(mut stored: StoredPeaks) -> Self {
+        stored.iter_mut().for_each(|peaks| peaks.retain(|(work, _)| (0.0..1e9).contains(work)));
         Self {
             rounds: VecDeque::new(),
+            last_value: Duration::ZERO,
             peaks: [Extreme::highest(), Extreme::highest()],
-            inherited,
-            now: None,
+            inherited: Some(stored),
+            now: Duration::ZERO,
+            date: 0,
         }
     }
 
     pub fn stored(&self) -> StoredPeaks {
-        let Some(now) = self.now else { return self.inherited.clone().unwrap_or_default() };
         let class = |work: f64| (work + 1.0).log(STORED_PRECISION).floor();
-        [0, 1].map(|place| {
-            let all: Vec<_> = self.peaks[place].to_come(now, SPANS[place]).collect();
-            let alike = all.chunk_by(|(a, _), (b, _)| class(*a) == class(*b));
-            alike
-                .map(|alike| {
-                    ((alike[0].0 * 100.0).round() / 100.0, alike[alike.len() - 1].1.as_secs() as u32)
-                })
-                .collect()
-        })
+        let of_span = |place: usize| {
+            let all: Vec<_> = self.peaks[place].to_come(self.now, SPANS[place]).collect();
+            let merged = |alike: &[(f64, Duration)]| {
+                ((alike[0].0 * 100.0).round() / 100.0, self.date + alike[alike.len() - 1].1.as_secs() as i64)
+            };
+            all.chunk_by(|(a, _), (b, _)| class(*a) == class(*b)).map(merged).collect()
+        };
+        self.inherited.clone().unwrap_or_else(|| [0, 1].map(of_span))
     }
 
-    /// `seconds` are those since the last round, with a value or without.
-    pub fn record(&mut self, now: Duration, seconds: f64, work: Work) {
-        let now = now + SloArithmetic::EARLIER;
+    /// Begins a round, whether or not it will have a value.
+    pub fn advance(&mut self, now: Duration, date: Timestamp) {
+        (self.now, self.date) = (now + SloArithmetic::EARLIER, date.as_second());
         for (place, stored) in self.inherited.take().into_iter().flatten().enumerate() {
-            for (work, seconds_left) in stored {
-                let left = Duration::from_secs(seconds_left.into()).min(SPANS[place]);
-                self.peaks[place].record(now - SPANS[place] + left, work, SPANS[place]);
+            for (work, until) in stored {
+                let left = Duration::from_secs(until.saturating_sub(self.date).try_into().unwrap_or(0));
+                self.peaks[place].record(
+                    self.now - SPANS[place] + left.min(SPANS[place]),
+                    work,
+                    SPANS[place],
+                );
             }
         }
-        if self.now.replace(now).is_some_and(|last| (now - last).as_secs_f64() > seconds + MEAN_SECONDS) {
+    }
+
+    /// `seconds` are those since the last round.
+    pub fn record(&mut self, seconds: f64, work: Work) {
+        let gap = self.now.saturating_sub(std::mem::replace(&mut self.last_value, self.now));
+        if gap.as_secs_f64() > seconds + MEAN_SECONDS {
             self.rounds.clear();
         }
         self.rounds.push_back((seconds, work));
@@ -87,7 +100,7 @@ impl WorkHistory {
         }
         if self.is_warm() {
             let mean = self.mean();
-            self.peaks.iter_mut().zip(SPANS).for_each(|(peaks, span)| _ = peaks.record(now, mean, span));
+            self.peaks.iter_mut().zip(SPANS).for_each(|(peaks, span)| _ = peaks.record(self.now, mean, span));
         }
     }
 
@@ -115,7 +128,7 @@ impl WorkHistory {
     }
 
     fn peak(&self, place: usize) -> f64 {
-        self.now.and_then(|now| self.peaks[place].peek(now, SPANS[place])).unwrap_or(0.0)
+        self.peaks[place].peek(self.now, SPANS[place]).unwrap_or(0.0)
     }
 
     fn seconds(&self) -> f64 {
