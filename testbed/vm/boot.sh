@@ -8,6 +8,12 @@ address=192.168.50.1$number
 mkdir -p /dev/shm
 mount -t tmpfs tmpfs /dev/shm
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
+# As under systemd, the node's own programs share one control group. Each by itself would outweigh all the pods together,
+# and starting a few containers would stop those for many seconds.
+echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/system
+echo 30 >/sys/fs/cgroup/system/cpu.weight
+echo $$ >/sys/fs/cgroup/system/cgroup.procs
 mount --make-rshared /
 hostname "node-$number"
 echo "127.0.0.1 localhost node-$number" >/etc/hosts

@@ -54,6 +54,8 @@ fn move_controller(scene: &Scene, nodes: &[String]) {
         json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]});
     let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
     let client = &scene.client;
+    // On an emulated CPU, the default request would lose it the Lease while other pods start.
+    set_values(client, &json!({"resources.requests.cpu": "300m"}));
     set_values(
         client,
         &json!({"replicas": nodes.len(), "affinity": affinity, "topologySpreadConstraints": [spread()]}),
