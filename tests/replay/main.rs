@@ -156,7 +156,7 @@ fn slo_learns_a_replicas_capacity_grows_the_fleet_and_remembers_across_a_restart
         "",
     )?;
     println!("{explained}");
-    assert!(explained.contains("(expected + margin) / utilization + backlog"), "{explained}");
+    assert!(explained.contains("work peaked at") && explained.contains("x headroom"), "{explained}");
 
     let unattainable = status("hopeless")?;
     assert_eq!(
