@@ -7,7 +7,7 @@ WEEKS ?= ../shared/weeks
 RESULTS := $(if $(filter 1,$(RECORD)),--record docs/performance.md)
 CRD := autoscaling.aibrix.ai_podautoscalers.yaml
 
-.PHONY: help demo test test-unit test-faults test-vllm lint generate tools debug release bench quality quality-budget quality-nodes quality-prefill quality-spot quality-zero soak fuzz test-llama test-install image e2e-kind e2e-vm
+.PHONY: help demo test test-unit test-faults test-vllm test-browser test-platforms lint generate tools debug release bench quality quality-budget quality-nodes quality-prefill quality-spot quality-zero soak fuzz test-llama test-install image e2e-kind e2e-vm
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -17,7 +17,7 @@ demo: debug tools ## Scale a Deployment up and down on a local cluster (KEEP=1 l
 
 test: tools ## Unit, property and end-to-end tests
 	@for tool in etcdctl helm3 helm4 prometheus promtool; do $(TOOL) $$tool >/dev/null || exit; done
-	cargo test --locked --package inferscale --package bench -- $(if $(wildcard ../shared/README.md),--include-ignored) --skip llama:: --skip vllm:: --skip containers::
+	cargo test --locked --package inferscale --package bench -- $(if $(wildcard ../shared/README.md),--include-ignored) --skip llama:: --skip vllm:: --skip containers:: --skip browser::
 
 test-unit: ## The tests that need no cluster and no downloaded tool, in under a minute
 	cargo test --locked --package inferscale --package bench --lib --bins --test plan --test escapes --test simulate --test simulate_fleet --test activator -- $(if $(wildcard ../shared/README.md),--include-ignored)
@@ -59,9 +59,15 @@ soak: release tools ## Ten minutes of pod and autoscaler churn; fails if memory,
 fuzz: ## Fuzz the page and ORCA parsers for a minute each (needs cargo-fuzz)
 	for target in page orca; do cargo fuzz run --sanitizer none $$target -- -max_total_time=60 -dict=fuzz/words.dict || exit; done
 
-test-vllm: tools ## Scale real vLLM servers on a CPU, in minutes (installs 6.5 GB under ~/.cache; ONLY=zero, objective or variants)
+test-vllm: tools ## Scale real vLLM servers on a CPU, in minutes (installs 6.5 GB under ~/.cache; ONLY=zero, objective, report or variants)
 	@$(TOOL) vllm >/dev/null
 	cargo test --locked --test e2e vllm::$(ONLY) -- --ignored --test-threads 1 --nocapture
+
+test-browser: tools ## Open the HTML pages in Chromium, at a phone's width and a desktop's (needs chromium on PATH)
+	cargo test --locked --test e2e browser:: -- --ignored --nocapture
+
+test-platforms: tools ## Run init on every serving platform, with the projects' own CRDs (CRDS=DIR)
+	PLATFORM_CRDS="$(abspath $(or $(CRDS),$(error give CRDS=DIR, as CONTRIBUTING.md describes)))" cargo test --locked --test e2e adopting::platforms:: -- --nocapture
 
 test-llama: tools ## Profile, compare and autoscale a real llama.cpp server, in about 2 minutes on a quiet machine
 	@$(TOOL) llama-server >/dev/null

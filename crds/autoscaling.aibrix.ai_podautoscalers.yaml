@@ -542,6 +542,9 @@ spec:
                     format: int32
                     minimum: 1.0
                     type: integer
+                  port:
+                    description: The port of its engines' metrics page, where that is not the objective's.
+                    x-kubernetes-int-or-string: true
                   scaleTargetRef:
                     description: >-
                       The workload that reads prompts. Defaults to the main target, for another role
@@ -591,8 +594,8 @@ spec:
                   rule: "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas"
               pricePerHour:
                 description: >-
-                  What one replica costs an hour, in quotes, such as "2.95". It is required with
-                  variants.
+                  What one replica costs an hour, in quotes, such as "2.95". It prices the
+                  report, and is required with variants.
                 pattern: ^[0-9]{1,9}([.][0-9]{1,9})?$
                 type: string
               removeIdlestFirst:
@@ -846,7 +849,9 @@ spec:
                       description: Whether it was the prefill pool that changed.
                       type: boolean
                     reason:
-                      description: The arithmetic of its last step.
+                      description: >-
+                        The arithmetic of its last step. It is empty where the status had no room for
+                        it.
                       type: string
                     time:
                       description: When its first step was made.
@@ -1792,6 +1797,12 @@ spec:
                 - effectiveMaxReplicas
                 - effectiveMinReplicas
                 type: object
+              usage:
+                description: >-
+                  GPU time, cost and requests for each of the last 62 days, in a versioned form
+                  that `inferscale report` reads.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
         required:
         - spec

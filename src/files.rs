@@ -1,11 +1,12 @@
 //! Reading the text files that users write, however their editor saved them.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -47,6 +48,55 @@ pub fn yaml_documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {
             anyhow::anyhow!("{error}{hint}")
         },
     )
+}
+
+/// The objects of a YAML or JSON stream, with those of a `List` taken out of it.
+pub fn objects(text: &str) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for mut document in yaml_documents::<Value>(text)? {
+        let item_kind =
+            document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
+        match (item_kind, document.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take)) {
+            (Some(item_kind), Some(items)) => objects.extend(items.into_iter().map(|mut item| {
+                // The API server leaves these out of the items of a typed list.
+                if let Some(fields) = item.as_object_mut() {
+                    fields.entry("kind").or_insert_with(|| item_kind.as_str().into());
+                    fields.entry("apiVersion").or_insert_with(|| document["apiVersion"].clone());
+                }
+                item
+            })),
+            _ => objects.push(document),
+        }
+    }
+    objects.retain(|object| !object.is_null());
+    Ok(objects)
+}
+
+/// An error of the YAML parser, without the lines of the file that it quotes. They may hold a Secret.
+pub fn without_excerpt(error: anyhow::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let kept = text.lines().enumerate().filter(|(place, line)| *place == 0 || line.starts_with("line "));
+    anyhow::anyhow!(kept.map(|(_, line)| line).collect::<Vec<_>>().join("\n"))
+}
+
+/// A folder stands for the manifests in it, as with `kubectl apply -f`.
+pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    Ok(paths.iter().map(|path| manifests_at(path)).collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn manifests_at(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let entries = std::fs::read_dir(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    files.retain(|file| {
+        file.extension().is_some_and(|ending| {
+            ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+        })
+    });
+    files.sort();
+    Ok(files)
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ pub mod harness;
 mod inspect;
 mod metrics;
 mod net;
+mod page;
 mod profile;
 mod simulator;
 mod sources;

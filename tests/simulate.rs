@@ -148,3 +148,30 @@ fn variants_cost_less_than_their_main_pool_alone_as_far_as_spot_is_on_offer() {
             .contains("no manifest has a variant `h100`; they have: l40s, spot")
     );
 }
+
+#[test]
+fn what_convert_writes_for_a_sum_or_a_mean_of_an_engines_metric_is_replayed() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("converted.yaml");
+    let replay = |query: &str, kind: &str| {
+        let trigger = serde_json::json!({"type": "prometheus", "metricType": kind,
+            "metadata": {"serverAddress": "http://prometheus:9090", "query": query, "threshold": "10"}});
+        let object = serde_json::json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "chat"},
+            "spec": {"scaleTargetRef": {"name": "chat"}, "minReplicaCount": 1, "maxReplicaCount": 30, "triggers": [trigger]}});
+        std::fs::write(&file, stdout(inferscale("convert -f -", &[], &object.to_string()))).unwrap();
+        inferscale(
+            "simulate --rate 12 --duration 20m --initial-replicas 4 -o json -f",
+            &[file.to_str().unwrap()],
+            "",
+        )
+    };
+    let hours = |query, kind| json(replay(query, kind))["rows"][0]["gpuHours"].as_f64().unwrap();
+    let sum = hours("sum(vllm:num_requests_running{model_name=\"chat\"})", "AverageValue");
+    let mean = hours("avg(vllm:num_requests_running)", "Value");
+    // A mean that is taken for a total asks for too few, as it does under KEDA.
+    let mistaken = hours("avg(vllm:num_requests_running)", "AverageValue");
+    assert!((mean / sum - 1.0).abs() < 0.1 && mistaken < 0.9 * sum, "{sum} {mean} {mistaken}");
+    assert!(hours("sum(rate(vllm:request_success_total[1m]))", "AverageValue") < sum);
+    let refused = replay("sum(vllm:num_requests_running) / 2", "AverageValue");
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("the sum or avg of one such metric"));
+}

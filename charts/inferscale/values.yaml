@@ -57,8 +57,8 @@ serviceAccount:
 
 rbac:
   create: true
-  # Kinds to scale besides Deployment, ReplicaSet, StatefulSet, LeaderWorkerSet, RayClusterFleet and
-  # StormService, such as {apiGroup: argoproj.io, resource: rollouts}.
+  # Kinds to scale besides Kubernetes' own, AIBrix's and those of the serving platforms that
+  # `inferscale init` knows, such as {apiGroup: argoproj.io, resource: rollouts}.
   extraTargets: []
   # Grants patch on pods, which spec.removeIdlestFirst needs, and which lets a budget choose the pods that it cuts.
   removeIdlestFirst: false

@@ -544,6 +544,9 @@ spec:
                     format: int32
                     minimum: 1.0
                     type: integer
+                  port:
+                    description: The port of its engines' metrics page, where that is not the objective's.
+                    x-kubernetes-int-or-string: true
                   scaleTargetRef:
                     description: >-
                       The workload that reads prompts. Defaults to the main target, for another role
@@ -593,8 +596,8 @@ spec:
                   rule: "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas"
               pricePerHour:
                 description: >-
-                  What one replica costs an hour, in quotes, such as "2.95". It is required with
-                  variants.
+                  What one replica costs an hour, in quotes, such as "2.95". It prices the
+                  report, and is required with variants.
                 pattern: ^[0-9]{1,9}([.][0-9]{1,9})?$
                 type: string
               removeIdlestFirst:
@@ -848,7 +851,9 @@ spec:
                       description: Whether it was the prefill pool that changed.
                       type: boolean
                     reason:
-                      description: The arithmetic of its last step.
+                      description: >-
+                        The arithmetic of its last step. It is empty where the status had no room for
+                        it.
                       type: string
                     time:
                       description: When its first step was made.
@@ -1794,6 +1799,12 @@ spec:
                 - effectiveMaxReplicas
                 - effectiveMinReplicas
                 type: object
+              usage:
+                description: >-
+                  GPU time, cost and requests for each of the last 62 days, in a versioned form
+                  that `inferscale report` reads.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
         required:
         - spec
@@ -2131,6 +2142,16 @@ rules:
   - {apiGroups: ["orchestration.aibrix.ai"], resources: [rayclusterfleets/scale], verbs: [get, update]}
   - {apiGroups: ["orchestration.aibrix.ai"], resources: [stormservices], verbs: [get, list, watch]}
   - {apiGroups: ["orchestration.aibrix.ai"], resources: [stormservices/scale], verbs: [get, update]}
+  - {apiGroups: ["production-stack.vllm.ai"], resources: [vllmruntimes], verbs: [get, list, watch]}
+  - {apiGroups: ["production-stack.vllm.ai"], resources: [vllmruntimes/scale], verbs: [get, update]}
+  - {apiGroups: ["kaito.sh"], resources: [inferencesets], verbs: [get, list, watch]}
+  - {apiGroups: ["kaito.sh"], resources: [inferencesets/scale], verbs: [get, update]}
+  - {apiGroups: ["disaggregatedset.x-k8s.io"], resources: [disaggregatedsetrolescalers], verbs: [get, list, watch]}
+  - {apiGroups: ["disaggregatedset.x-k8s.io"], resources: [disaggregatedsetrolescalers/scale], verbs: [get, update]}
+  - {apiGroups: ["nvidia.com"], resources: [dynamographdeploymentscalingadapters], verbs: [get, list, watch]}
+  - {apiGroups: ["nvidia.com"], resources: [dynamographdeploymentscalingadapters/scale], verbs: [get, update]}
+  - {apiGroups: ["workloads.x-k8s.io"], resources: [rolebasedgroupscalingadapters], verbs: [get, list, watch]}
+  - {apiGroups: ["workloads.x-k8s.io"], resources: [rolebasedgroupscalingadapters/scale], verbs: [get, update]}
   - {apiGroups: [autoscaling.aibrix.ai], resources: [podautoscalers/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---

@@ -41,10 +41,12 @@ pub const PAUSED: Keys = &["autoscaling.aibrix.ai/paused", "autoscaling.keda.sh/
 pub const PINNED_REPLICAS: Keys =
     &["autoscaling.aibrix.ai/pinned-replicas", "autoscaling.keda.sh/paused-replicas"];
 pub const PINNED_UNTIL: Keys = &["autoscaling.aibrix.ai/pinned-until"];
+pub const SHADOW: Keys = &["autoscaling.aibrix.ai/shadow"];
 /// More is a slip of the finger.
 const MOST_PINNED: u32 = 10_000;
 
-const ALL: [Keys; 14] = [
+const ALL: [Keys; 15] = [
+    SHADOW,
     PAUSED,
     PINNED_REPLICAS,
     PINNED_UNTIL,
@@ -67,6 +69,7 @@ pub struct Extras {
     pub scale_to_zero: bool,
     pub storm_replica_mode: bool,
     pub paused: bool,
+    pub is_shadow: bool,
     pub pin: Option<Pin>,
 }
 
@@ -117,6 +120,7 @@ pub fn apply(
     }
     Extras {
         paused: reader.get(PAUSED, boolean).unwrap_or(false),
+        is_shadow: reader.get(SHADOW, boolean).unwrap_or(false),
         pin: reader.get(PINNED_REPLICAS, pinned_replicas).map(|replicas| Pin { replicas, until }),
         panic_window: reader.get(PANIC_WINDOW, window),
         scale_to_zero: reader.get(SCALE_TO_ZERO, boolean).unwrap_or(false),

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::pools::{self, PoolSpec};
 use super::spec::Spec;
-use super::{Findings, Source, TargetRef, annotations, behavior, controls, objective, target};
+use super::{Findings, Problem, Source, TargetRef, annotations, behavior, controls, objective, target};
 use crate::core::{Limits, MAIN_POOL, Objective, Phase, Policy, Purchase, Settings, Signal, StrategyKind};
 use crate::metrics::Table;
 use crate::text::{clip, duration};
@@ -65,6 +65,10 @@ pub struct PoolConfig {
     pub remove_idlest_first: bool,
     /// For the main pool and the variants of a model that has any.
     pub purchase: Option<Purchase>,
+    /// Of one replica, for an hour, where the spec gives it.
+    pub price: Option<f64>,
+    /// It decides and reports, and moves nothing.
+    pub is_shadow: bool,
 }
 
 impl Config {
@@ -129,7 +133,7 @@ impl Config {
 
 impl PoolConfig {
     fn from_spec(metadata: &Metadata, pool: &PoolSpec, findings: &mut Findings) -> Option<Self> {
-        let PoolSpec { name, field, phase, spec, purchase } = pool;
+        let PoolSpec { name, field, phase, spec, purchase, price } = pool;
         let mut settings = Settings::defaults(spec.scaling_strategy);
         let extras = annotations::apply(&metadata.annotations, &mut settings, findings);
         annotations::warn_of_labels(&metadata.labels, findings);
@@ -168,8 +172,22 @@ impl PoolConfig {
             objective,
             limits: limits?,
             purchase: *purchase,
+            price: *price,
+            is_shadow: extras.is_shadow,
             remove_idlest_first,
         })
+    }
+
+    /// Something else that sets its replicas is an error, unless it is a shadow and so sets none itself.
+    pub fn note_rival(&self, message: String, findings: &mut Findings) {
+        let field = format!("{}.scaleTargetRef", self.field);
+        let (problems, message) = match self.is_shadow {
+            true => (&mut findings.warnings, format!("before it goes live: {message}")),
+            false => (&mut findings.errors, message),
+        };
+        if problems.iter().all(|known| known.message != message) {
+            problems.push(Problem { field, message });
+        }
     }
 
     /// The part that the core goes by.

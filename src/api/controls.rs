@@ -55,6 +55,7 @@ fn warn_if_nothing_wakes(sources: &[Source], scale_to_zero: bool, findings: &mut
     match (totals.peek().is_some(), scale_to_zero) {
         (false, false) => findings.warn(AT, "0 acts as 1, as nothing could wake the workload; add a fleet-total source, a schedule or the scale-to-zero annotation"),
         (false, true) => findings.warn(AT, "no source can be read at 0, so the workload stays there until something else wakes it; add a fleet-total source or a schedule"),
+        (true, _) if totals.clone().all(|source| promql::reads_only_dynamos_frontend(&source.query.name)) => findings.error(AT, "Dynamo's frontend shows no demand while it has no worker, so nothing could wake the workload; put the activator in front of it, add a schedule, or write 1"),
         (true, _) if totals.all(goes_with_the_pods) => findings.error(AT, "every source reads the engines' own metrics, which are gone at 0, so nothing could wake the workload; add a source on a gateway's queue or a schedule, or write 1"),
         (true, _) => {}
     }

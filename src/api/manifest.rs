@@ -32,15 +32,9 @@ pub struct BudgetManifest {
 #[derive(Debug, Default)]
 pub struct Manifests {
     pub autoscalers: Vec<Manifest>,
-    /// How many documents were of other kinds.
-    pub skipped: usize,
     pub budgets: Vec<BudgetManifest>,
-    /// Of those skipped, the HorizontalPodAutoscalers and ScaledObjects.
-    pub rivals: Vec<Value>,
-    /// Of those skipped, the ones with a pod template, which an autoscaler may have as its target.
-    pub workloads: Vec<Value>,
-    /// Of those skipped, the Services.
-    pub services: Vec<Value>,
+    /// The documents of other kinds.
+    pub others: Vec<Value>,
 }
 
 /// Reads YAML or JSON, with any number of documents or a `List`; `-` is standard input.
@@ -50,30 +44,13 @@ pub fn load(path: &Path) -> Result<Manifests> {
 
 pub fn parse(text: &str) -> Result<Manifests> {
     let mut found = Manifests::default();
-    for mut document in files::yaml_documents::<Value>(text)? {
-        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-        let documents = match document.get_mut("items") {
-            Some(Value::Array(items)) if is_list => std::mem::take(items),
-            _ => vec![document],
-        };
-        for document in documents.into_iter().filter(|document| !document.is_null()) {
-            if is_meant_as_budget(&document) {
-                found.budgets.push(BudgetManifest::check(&document));
-            } else if is_meant_as_ours(&document) {
-                found.autoscalers.push(Manifest::check(document));
-            } else {
-                found.skipped += 1;
-                if matches!(document["kind"].as_str(), Some("HorizontalPodAutoscaler" | "ScaledObject")) {
-                    found.rivals.push(document);
-                } else if document["kind"] == "Service" {
-                    found.services.push(document);
-                } else if ["template", "leaderWorkerTemplate"]
-                    .iter()
-                    .any(|key| document["spec"][key].is_object())
-                {
-                    found.workloads.push(document);
-                }
-            }
+    for document in files::objects(text)? {
+        if is_meant_as_budget(&document) {
+            found.budgets.push(BudgetManifest::check(&document));
+        } else if is_meant_as_ours(&document) {
+            found.autoscalers.push(Manifest::check(document));
+        } else {
+            found.others.push(document);
         }
     }
     Ok(found)

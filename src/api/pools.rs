@@ -1,11 +1,12 @@
 //! The pools that a spec describes. Each is the main one's spec with another target and other bounds.
 
 use super::Findings;
+use super::objective_spec::ObjectiveSpec;
 use super::spec::{Prefill, Spec, Variant};
 use super::variants::{self, PREFILL_POOL};
 use crate::core::{MAIN_POOL, Phase, Purchase, StrategyKind};
 
-const OWN_FIELDS: [&str; 4] = ["scaleTargetRef", "subTargetSelector", "minReplicas", "maxReplicas"];
+const OWN_FIELDS: [&str; 5] = ["port", "scaleTargetRef", "subTargetSelector", "minReplicas", "maxReplicas"];
 
 pub struct PoolSpec {
     pub name: String,
@@ -14,14 +15,22 @@ pub struct PoolSpec {
     pub phase: Phase,
     pub spec: Spec,
     pub purchase: Option<Purchase>,
+    pub price: Option<f64>,
 }
 
 /// The main pool comes first.
 pub fn of(spec: &Spec, findings: &mut Findings) -> Vec<PoolSpec> {
     let phase = if spec.prefill.is_some() { Phase::Decode } else { Phase::Whole };
-    let purchase = variants::main_purchase(spec, findings);
-    let mut pools =
-        vec![PoolSpec { name: MAIN_POOL.into(), field: "spec".into(), phase, spec: spec.clone(), purchase }];
+    let price = variants::main_price(spec, findings);
+    let purchase = variants::main_purchase(spec, price, findings);
+    let mut pools = vec![PoolSpec {
+        name: MAIN_POOL.into(),
+        field: "spec".into(),
+        phase,
+        spec: spec.clone(),
+        purchase,
+        price,
+    }];
     pools.extend(spec.prefill.as_ref().map(|written| prefill(spec, written, findings)));
     for (index, written) in variants::named(spec, findings) {
         pools.push(variant(&pools[0], variants::field(index), written, findings));
@@ -41,7 +50,14 @@ fn variant(main: &PoolSpec, field: String, written: &Variant, findings: &mut Fin
         ..main.spec.clone()
     };
     let purchase = main.purchase.map(|main| variants::purchase(&field, written, main, findings));
-    PoolSpec { name: written.name.clone(), field, phase: main.phase, spec, purchase }
+    PoolSpec {
+        name: written.name.clone(),
+        field,
+        phase: main.phase,
+        spec,
+        purchase,
+        price: purchase.map(|own| own.price),
+    }
 }
 
 fn prefill(main: &Spec, written: &Prefill, findings: &mut Findings) -> PoolSpec {
@@ -58,11 +74,22 @@ fn prefill(main: &Spec, written: &Prefill, findings: &mut Findings) -> PoolSpec 
         min_replicas: min.and(written.min_replicas),
         max_replicas: written.max_replicas,
         metrics_sources: None,
+        objective: main
+            .objective
+            .clone()
+            .map(|own| ObjectiveSpec { port: written.port.clone().or(own.port), ..own }),
         schedules: None,
         fallback: None,
         ..main.clone()
     };
-    PoolSpec { name: PREFILL_POOL.into(), field: AT.into(), phase: Phase::Prefill, spec, purchase: None }
+    PoolSpec {
+        name: PREFILL_POOL.into(),
+        field: AT.into(),
+        phase: Phase::Prefill,
+        spec,
+        purchase: None,
+        price: None,
+    }
 }
 
 impl PoolSpec {
@@ -71,6 +98,10 @@ impl PoolSpec {
     pub fn report(&self, own: Findings, all: &mut Findings) {
         for (problems, all) in [(own.errors, &mut all.errors), (own.warnings, &mut all.warnings)] {
             for mut problem in problems {
+                let has_own_port = self.spec.prefill.as_ref().is_some_and(|own| own.port.is_some());
+                if self.phase == Phase::Prefill && has_own_port && problem.field == "spec.objective.port" {
+                    problem.field = "spec.port".into();
+                }
                 let field = problem.field.strip_prefix("spec.");
                 match field.filter(|field| OWN_FIELDS.iter().any(|own| field.starts_with(own))) {
                     Some(field) => problem.field = format!("{}.{field}", self.field),
@@ -120,6 +151,7 @@ mod tests {
     fn a_bad_pool_is_refused_by_its_own_field() {
         for (prefill, expected) in [
             (json!({"maxReplicas": 3}), "spec.prefill: has the same replicas"),
+            (json!({"port": 70000, "maxReplicas": 3}), "spec.prefill.port"),
             (json!({"minReplicas": 0, "maxReplicas": 3}), "spec.prefill.minReplicas: 0 is too low"),
             (json!({"minReplicas": 4, "maxReplicas": 3}), "spec.prefill.minReplicas: 4 is above"),
             (

@@ -4,8 +4,8 @@
 //! VictoriaMetrics, so the query is read as words.
 
 /// How the names of metrics begin that only a running engine has.
-const ENGINE_PREFIXES: [&str; 9] =
-    ["vllm:", "vllm_", "ray_vllm", "sglang:", "sglang_", "tgi_", "trtllm_", "llamacpp:", "lmdeploy:"];
+const ENGINE_PREFIXES: [&str; 10] =
+    ["te_", "vllm:", "vllm_", "ray_vllm", "sglang:", "sglang_", "tgi_", "trtllm_", "llamacpp:", "lmdeploy:"];
 /// The production stack's router gives its own metrics vLLM's prefix. These move with no engine
 /// running. Its others are kept for each engine, and so can wake nothing.
 const ROUTER_PREFIXES: [&str; 3] = ["vllm:num_incoming_requests", "vllm:semantic_cache_", "vllm_pii_"];
@@ -158,6 +158,12 @@ pub fn reads_only_engines(query: &str) -> bool {
         begins(&ENGINE_PREFIXES) && !begins(&ROUTER_PREFIXES)
     };
     metrics(&words).next().is_some() && metrics(&words).all(is_engines)
+}
+
+/// Whether all that it reads is of Dynamo's frontend, which with no worker answers 404 and counts nothing.
+pub fn reads_only_dynamos_frontend(query: &str) -> bool {
+    let words = words(query);
+    metrics(&words).next().is_some() && metrics(&words).all(|name| name.starts_with("dynamo_frontend_"))
 }
 
 #[cfg(test)]

@@ -82,7 +82,7 @@ pub struct Spec {
     pub remove_idlest_first: Option<bool>,
     /// Makes scaleTargetRef the decode pool, and scales this one beside it. It needs SLO.
     pub prefill: Option<Prefill>,
-    /// What one replica costs an hour, in quotes, such as "2.95". It is required with variants.
+    /// What one replica costs an hour, in quotes, such as "2.95". It prices the report, and is required with variants.
     #[schemars(regex(pattern = "^[0-9]{1,9}([.][0-9]{1,9})?$"))]
     pub price_per_hour: Option<String>,
     /// Other workloads that serve the same model behind the same Service or gateway. The model is sized once, and
@@ -107,6 +107,8 @@ pub struct Prefill {
     pub scale_target_ref: Option<ScaleTargetRef>,
     /// Picks its role of a StormService.
     pub sub_target_selector: Option<SubTargetSelector>,
+    /// The port of its engines' metrics page, where that is not the objective's.
+    pub port: Option<IntOrString>,
     /// Its fewest replicas. Defaults to 1.
     #[schemars(range(min = 1))]
     pub min_replicas: Option<i32>,

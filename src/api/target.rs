@@ -6,8 +6,19 @@ use super::Findings;
 use super::spec::Spec;
 use crate::text::clip;
 
-const USUAL_KINDS: [&str; 6] =
-    ["Deployment", "StatefulSet", "ReplicaSet", "LeaderWorkerSet", "RayClusterFleet", "StormService"];
+const USUAL_KINDS: [&str; 11] = [
+    "Deployment",
+    "StatefulSet",
+    "ReplicaSet",
+    "LeaderWorkerSet",
+    "RayClusterFleet",
+    "StormService",
+    "VLLMRuntime",
+    "InferenceSet",
+    "DisaggregatedSetRoleScaler",
+    "DynamoGraphDeploymentScalingAdapter",
+    "RoleBasedGroupScalingAdapter",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TargetRef {

@@ -343,7 +343,7 @@ fn other_kinds_and_empty_documents_are_skipped_and_lists_are_opened() {
         json!({"kind": "List", "items": [ours]})
     );
     let found = manifest::parse(&text).unwrap();
-    assert_eq!((found.autoscalers.len(), found.skipped), (2, 1));
+    assert_eq!((found.autoscalers.len(), found.others.len()), (2, 1));
 }
 
 #[test]

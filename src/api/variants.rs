@@ -36,12 +36,12 @@ pub fn named<'a>(spec: &'a Spec, findings: &mut Findings) -> Vec<(usize, &'a Var
     named
 }
 
+pub fn main_price(spec: &Spec, findings: &mut Findings) -> Option<f64> {
+    findings.take("spec.pricePerHour", figure(spec.price_per_hour.as_ref()?, PRICES, "2.95"))
+}
+
 /// The main pool's terms. Nothing without variants.
-pub fn main_purchase(spec: &Spec, findings: &mut Findings) -> Option<Purchase> {
-    let price = spec
-        .price_per_hour
-        .as_ref()
-        .map(|text| findings.take("spec.pricePerHour", figure(text, PRICES, "2.95")));
+pub fn main_purchase(spec: &Spec, price: Option<f64>, findings: &mut Findings) -> Option<Purchase> {
     let share = spec
         .max_interruptible_share
         .and_then(|share| findings.within("spec.maxInterruptibleShare", share, 0..=100));
@@ -49,7 +49,7 @@ pub fn main_purchase(spec: &Spec, findings: &mut Findings) -> Option<Purchase> {
     if spec.max_interruptible_share.is_some() && variants.iter().all(|one| one.interruptible != Some(true)) {
         findings.warn("spec.maxInterruptibleShare", "has no effect, as no variant is interruptible");
     }
-    if price.is_none() && !variants.is_empty() {
+    if spec.price_per_hour.is_none() && !variants.is_empty() {
         findings.error(
             "spec.pricePerHour",
             "is required with variants; give the price of one main replica, such as \"2.95\"",
@@ -57,7 +57,7 @@ pub fn main_purchase(spec: &Spec, findings: &mut Findings) -> Option<Purchase> {
     }
     let usual = Purchase::default();
     (!variants.is_empty()).then(|| Purchase {
-        price: price.flatten().unwrap_or(usual.price),
+        price: price.unwrap_or(usual.price),
         is_capacity_written: variants.iter().all(|one| one.capacity.is_some()),
         max_interruptible_share: share
             .map_or(usual.max_interruptible_share, |share| f64::from(share) / 100.0),

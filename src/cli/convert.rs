@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::output::print;
 use crate::files;
-use crate::inspect::convert::{Conversion, Level, convert, objects};
+use crate::inspect::convert::{Conversion, Level, convert};
 use crate::text::count;
 
 /// Turn a KEDA ScaledObject or a HorizontalPodAutoscaler into a PodAutoscaler
@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for path in &args.files {
         let unreadable =
             || format!("{} is not valid YAML; if it is a template, render it first", path.display());
-        input.extend(objects(&files::read_text(path)?).with_context(unreadable)?);
+        input.extend(files::objects(&files::read_text(path)?).with_context(unreadable)?);
     }
     let (conversions, passed_over) = convert(&input);
     let mut stderr = super::output::Stderr;

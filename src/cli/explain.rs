@@ -7,31 +7,30 @@ use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::live::{Reach, table};
-use super::options::{autoscaler_name, kubernetes_name};
+use super::options::{Scope, autoscaler_name};
 use super::output::{Format, Styled, Tone, columns, print, print_json};
 use crate::api::status::{Decision, Step, history::Change};
-use crate::inspect::explain::{Explanation, explain_all};
+use crate::inspect::explain::{Explanation, PodRow, explain_all};
 use crate::inspect::list::place;
-use crate::text::{count, number, parse_duration, seconds};
+use crate::text::{clip, count, number, parse_duration, seconds};
 
-/// Show why an autoscaler is at its size, and what would move it
+/// Show what is wrong with a model, each pod's state and speed, and what would change its size
 ///
-/// The pods are read now. The steps are the controller's own record, from the status; where there
-/// is none, they are worked out from this one reading.
+/// The pods are read now, for three seconds. The arithmetic is the controller's own record, from the status; where
+/// there is none, it is worked out from this one reading.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  inferscale explain chat -n prod\n  inferscale explain chat --since 12h\n  inferscale explain -A -o json"
+    after_help = "Examples:\n  inferscale explain chat -n prod\n  inferscale explain chat --arithmetic --since 12h\n  inferscale explain -A -o json"
 )]
 pub struct Args {
     /// The PodAutoscaler [default: all in the namespace]
     #[arg(value_parser = autoscaler_name)]
     name: Option<String>,
-    /// The namespace [default: the kubeconfig's]
-    #[arg(short, long, value_name = "NS", value_parser = kubernetes_name)]
-    namespace: Option<String>,
-    /// Look in every namespace
-    #[arg(short = 'A', long)]
-    all_namespaces: bool,
+    #[command(flatten)]
+    scope: Scope,
+    /// Also show each value that was read, and every step from those to the size
+    #[arg(long)]
+    arithmetic: bool,
     /// Also list the changes of this long a time, such as 12h, each with its arithmetic
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     since: Option<Duration>,
@@ -44,22 +43,67 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let context = args.reach.context().await?;
-    let namespace = args.namespace.as_deref().unwrap_or(context.api.client.default_namespace());
-    let scope = (!args.all_namespaces).then_some(namespace);
+    let scope = args.scope.namespace(context.api.client.default_namespace());
     let all = explain_all(&context, scope, args.name.as_deref(), args.since).await?;
     match (args.output, all.as_slice()) {
-        (Format::Json, [one]) if args.name.is_some() && !args.all_namespaces => print_json(one),
+        (Format::Json, [one]) if args.name.is_some() && !args.scope.all_namespaces => print_json(one),
         (Format::Json, _) => print_json(&serde_json::json!({"items": all})),
         (Format::Text, []) => print(&format!("There is no PodAutoscaler in {}.", place(scope))),
         (Format::Text, _) => {
             let mut text = Styled::default();
             for explanation in &all {
-                text = explanation.add_to(text);
+                text = explanation.add_to(text, args.arithmetic);
                 text += "\n";
             }
             text.print()
         }
     }
+}
+
+/// A column in which no pod has a value is left out.
+fn pods(pods: &[PodRow]) -> String {
+    let header = [
+        "POD",
+        "POOL",
+        "STATE",
+        "AGE",
+        "RUNNING",
+        "WAITING",
+        "CACHE",
+        "REQ/S",
+        "FIRST TOKEN",
+        "PER TOKEN",
+        "WHY",
+    ];
+    let has_pools = pods.iter().any(|pod| pod.pool != pods[0].pool);
+    let cells = |pod: &PodRow| {
+        let figure = |value: Option<f64>| value.map(|value| number((value * 10.0).round() / 10.0));
+        let time = |value: Option<f64>| {
+            value.map(
+                |value| if value < 1.0 { format!("{:.0}ms", value * 1e3) } else { format!("{value:.1}s") },
+            )
+        };
+        [
+            Some(pod.name.clone()),
+            has_pools.then(|| pod.pool.clone()),
+            Some(format!("{:?}", pod.state)),
+            pod.age_seconds.map(seconds),
+            figure(pod.running),
+            figure(pod.waiting),
+            pod.cache_usage.map(|share| format!("{:.0}%", share * 100.0)),
+            figure(pod.requests_per_second),
+            time(pod.first_token_seconds),
+            time(pod.output_token_seconds),
+            pod.detail.as_ref().map(|detail| clip(detail, 80)),
+        ]
+    };
+    let rows: Vec<_> = pods.iter().map(cells).collect();
+    let shown: Vec<_> =
+        (0..header.len()).filter(|column| rows.iter().any(|row| row[*column].is_some())).collect();
+    let line = |row: &[Option<String>; 11]| {
+        shown.iter().map(|column| row[*column].clone().unwrap_or("-".into())).collect()
+    };
+    columns("", [header.map(|name| Some(name.to_owned()))].iter().chain(&rows).map(line))
 }
 
 fn changes(changes: &[Change]) -> String {
@@ -72,7 +116,11 @@ fn changes(changes: &[Change]) -> String {
         {
             rows.push(vec![String::new(), "...".into(), "smaller changes, or someone else's".into()]);
         }
-        rows.push(vec![format!("{:.0}", time.0), format!("{from} -> {to}"), reason.to_string()]);
+        rows.push(vec![
+            format!("{:.0}", time.0),
+            format!("{from} -> {to}"),
+            if reason.is_empty() { "(its arithmetic is no longer kept)" } else { reason }.to_owned(),
+        ]);
     }
     format!(
         "\nChanges\n{}",
@@ -81,8 +129,13 @@ fn changes(changes: &[Change]) -> String {
 }
 
 impl Explanation {
-    fn add_to(&self, mut text: Styled) -> Styled {
-        text.paint(Tone::Strong, &format!("{}/{}", self.namespace, self.name));
+    fn add_to(&self, mut text: Styled, with_arithmetic: bool) -> Styled {
+        text.paint(Tone::Strong, &self.diagnosis.text);
+        text += "\n\n";
+        if !self.pods.is_empty() {
+            text += &(pods(&self.pods) + "\n");
+        }
+        text += &format!("{}/{}{}", self.namespace, self.name, if self.shadow { ", a shadow" } else { "" });
         if let Some((target, strategy)) = self.target.as_ref().zip(self.strategy.as_ref()) {
             text += &format!(": {strategy} on {target}");
         }
@@ -112,11 +165,11 @@ impl Explanation {
             text.paint(Tone::Caution, &format!("{type_}={status}"));
             text += &format!(": {reason}: {message}\n");
         }
-        if !self.sources.is_empty() {
+        if with_arithmetic && !self.sources.is_empty() {
             text += "\nRead now\n";
             self.sources.iter().for_each(|source| text += &table(source, "  "));
         }
-        if let Some(decision) = &self.decision {
+        if let Some(decision) = self.decision.as_ref().filter(|_| with_arithmetic) {
             text += &match self.decided_by {
                 Some("controller") => format!("\nThe controller's decision, recorded {} ago\n", seconds(self.decision_age_seconds)),
                 _ => "\nFrom this one reading (the status has no record, so earlier windows and cooldowns are unknown)\n".into(),
@@ -132,6 +185,10 @@ impl Explanation {
                     columns("  ", mix.table())
                 );
             }
+        } else if let Some(decision) = &self.decision {
+            text += &format!("Size: {decision}\n");
+        }
+        if !self.to_move.is_empty() {
             text += "\nTo move\n";
             self.to_move.iter().for_each(|line| text += &format!("  {line}\n"));
         }

@@ -8,12 +8,14 @@ mod convert;
 mod explain;
 mod fleet;
 mod hold;
+mod init;
 mod live;
 mod load;
 mod metrics;
 mod options;
 mod output;
 mod profile;
+mod report;
 mod run;
 mod scenario;
 mod simulate;
@@ -41,7 +43,9 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Activator(activator::Args),
+    Init(init::Args),
     Status(status::Args),
+    Report(report::Args),
     Explain(explain::Args),
     /// Keep an autoscaler reading and reporting, and let it move nothing
     #[command(after_help = "Example:\n  inferscale pause chat -n prod")]
@@ -105,6 +109,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => block_on(run::run(args)),
         Command::Explain(args) => block_on(explain::run(args)),
         Command::Activator(args) => activator::run(args),
+        Command::Init(args) => block_on(init::run(args)),
+        Command::Report(args) => block_on(report::run(args)),
         Command::Status(args) => block_on(status::run(args)),
         Command::Pause(args) => block_on(hold::run(args, Some(crate::core::Hold::Paused))),
         Command::Resume(args) => block_on(hold::run(args, None)),

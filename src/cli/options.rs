@@ -12,6 +12,24 @@ use crate::metrics::Table;
 use crate::sources::Guard;
 use crate::text::{duration, parse_duration};
 
+/// The namespaces that a command covers.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Scope {
+    /// The namespace [default: the kubeconfig's]
+    #[arg(short, long, value_name = "NS", value_parser = kubernetes_name)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+}
+
+impl Scope {
+    /// Nothing for all of them.
+    pub fn namespace<'a>(&'a self, default: &'a str) -> Option<&'a str> {
+        (!self.all_namespaces).then(|| self.namespace.as_deref().unwrap_or(default))
+    }
+}
+
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Metric names")]
 pub struct Names {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::options::kubernetes_name;
+use super::options::Scope;
 use super::output::{Format, columns, print, print_json};
 use crate::api::budget::{MemberStatus, NODES_READABLE};
 use crate::cluster::Connection;
@@ -17,12 +17,8 @@ use crate::text::{clip, count, number};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  inferscale status -A\n  inferscale status -n prod -o json")]
 pub struct Args {
-    /// The namespace [default: the kubeconfig's]
-    #[arg(short, long, value_name = "NS", value_parser = kubernetes_name)]
-    namespace: Option<String>,
-    /// Look in every namespace
-    #[arg(short = 'A', long)]
-    all_namespaces: bool,
+    #[command(flatten)]
+    scope: Scope,
     /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -32,15 +28,14 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let api = args.connection.connect().await?;
-    let scope = Some(args.namespace.as_deref().unwrap_or(api.client.default_namespace()))
-        .filter(|_| !args.all_namespaces);
+    let scope = args.scope.namespace(api.client.default_namespace());
     let overview = overview(&api, scope).await?;
     match args.output {
         Format::Json => print_json(&overview),
         Format::Text if overview.items.is_empty() => {
             print(&format!("There is no PodAutoscaler in {}.", place(scope)))
         }
-        Format::Text => print(&text(&overview, args.all_namespaces)),
+        Format::Text => print(&text(&overview, args.scope.all_namespaces)),
     }
 }
 

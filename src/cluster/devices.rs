@@ -35,7 +35,7 @@ impl Devices {
         alone.fold(sum, |most, one| most.merged(&one, u32::max))
     }
 
-    pub(super) fn of_template(template: &Value) -> Self {
+    pub fn of_pod_spec(spec: &Value) -> Self {
         let container = |container: &Value| {
             let each =
                 ["requests", "limits"].into_iter().filter_map(|key| container["resources"][key].as_object());
@@ -44,7 +44,7 @@ impl Devices {
                 each.flatten().filter_map(|(name, value)| Some((name.as_str(), count(value)?))),
             )
         };
-        let [main, init] = ["containers", "initContainers"].map(|key| list(&template["spec"][key]));
+        let [main, init] = ["containers", "initContainers"].map(|key| list(&spec[key]));
         let sidecars = init.iter().filter(|one| one["restartPolicy"] == "Always");
         Self::of_pod(main.iter().chain(sidecars).map(container), init.iter().map(container))
     }
@@ -91,7 +91,7 @@ impl Devices {
     }
 }
 
-pub(super) fn list(value: &Value) -> &[Value] {
+pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 

@@ -1,13 +1,13 @@
 //! Which of the selected pods belong to a target, which of them serve, and as which replica.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use kube::api::{ListParams, PartialObjectMeta};
 
-use super::kinds::{GROUP_SET, Pods, group_of};
+use super::kinds::{Pods, group_of, set_of};
 use super::{
     Api, ApiError, Devices, Ownership, Pod, PodObject, Scale, Selector, TargetKind, TargetResource, Trouble,
     controller_uid, read,
@@ -87,7 +87,7 @@ impl Members {
             |pod: &Pod| scale.selector.as_ref().is_some_and(|selector| selector.matches(pod)) && owned(pod);
         let led: HashSet<_> = all
             .iter()
-            .filter(|pod| pod.label(GROUP_SET).is_some() && is_selected(pod))
+            .filter(|pod| is_selected(pod) && set_of(pod).is_some())
             .map(|pod| group_of(pod))
             .collect();
         all.retain(|pod| is_selected(pod) || (!(kind.serves)(pod) && led.contains(&group_of(pod))));
@@ -123,14 +123,13 @@ impl Members {
 
     /// Selects the workers that a `selector` may have left out. Scaling adapters select only their groups' leaders.
     pub fn selectors_of_workers(selector: &Selector, candidates: &[Arc<Pod>]) -> Vec<Selector> {
-        let sets: BTreeSet<_> = candidates
-            .iter()
-            .filter_map(|pod| pod.label(GROUP_SET).filter(|_| selector.matches(pod)))
-            .collect();
-        sets.into_iter()
-            .map(|set| Selector::equal(GROUP_SET, set))
-            .filter(|whole| whole != selector)
-            .collect()
+        let mut sets = Vec::new();
+        for set in candidates.iter().filter(|pod| selector.matches(pod)).filter_map(|pod| set_of(pod)) {
+            if set != *selector && !sets.contains(&set) {
+                sets.push(set);
+            }
+        }
+        sets
     }
 
     /// Whether its pods come from more than one template.
@@ -191,6 +190,7 @@ impl Members {
         let of_pods =
             |pods: &Pods| pods.iter().fold(Devices::default(), |sum, pod| sum.plus(&pod.devices, 1));
         let written = scale.template.as_ref().map(|template| template.devices());
+        let written = written.or_else(|| self.groups.is_empty().then(|| scale.last_replica.clone()));
         self.groups
             .iter()
             .map(of_pods)
@@ -296,7 +296,7 @@ mod tests {
     #[test]
     fn workers_count_with_their_leader_although_the_selector_leaves_them_out() {
         let member = |group: u32, worker: u32| {
-            let mut labels = json!({GROUP_SET: "x", "leaderworkerset.sigs.k8s.io/group-index": group.to_string(),
+            let mut labels = json!({"leaderworkerset.sigs.k8s.io/name": "x", "leaderworkerset.sigs.k8s.io/group-index": group.to_string(),
                 "leaderworkerset.sigs.k8s.io/worker-index": worker.to_string()});
             if worker > 0 {
                 labels["other"] = json!("");
@@ -311,6 +311,38 @@ mod tests {
             (members.servers.len(), members.held.gpus(), members.per_replica(&Scale::default()).gpus()),
             (2, 16, 8)
         );
+    }
+
+    #[test]
+    fn each_platforms_groups_are_one_replica_with_the_gpus_of_all_their_pods() {
+        let groupings: [fn(&str, bool) -> Value; 3] = [
+            |group, is_worker| {
+                json!({"rbg.workloads.x-k8s.io/group-name": "x", "rbg.workloads.x-k8s.io/role-name": "decode",
+                "rbg.workloads.x-k8s.io/role-instance-name": group, "rbg.workloads.x-k8s.io/component-name": if is_worker { "worker" } else { "leader" }})
+            },
+            |group, is_worker| {
+                json!({"grove.io/podcliquescalinggroup": "x", "grove.io/podcliquescalinggroup-replica-index": group,
+                "grove.io/podclique": if is_worker { "x-wkr" } else { "x-ldr" }})
+            },
+            |group, _| json!({"inferenceset.kaito.sh/created-by": "x", "kaito.sh/workspace": group}),
+        ];
+        for labels in groupings {
+            let member = |(group, index): (&str, u32)| {
+                let mut pod =
+                    pod(&format!("{group}-{index}"), "", "Running", "True", labels(group, index > 0));
+                pod["spec"] = json!({"nodeName": "n", "containers": [{"resources": {"limits": {"nvidia.com/gpu": "2"}}}]});
+                pod
+            };
+            let pods =
+                ["a", "b"].into_iter().flat_map(|group| (0..3).map(move |index| member((group, index))));
+            let members = members("Adapter", false, pods.collect());
+            assert_eq!(
+                (members.servers.len(), members.fleet.ready, members.per_replica(&Scale::default()).gpus()),
+                (2, 2, 6),
+                "{}",
+                labels("a", true)
+            );
+        }
     }
 
     #[test]

@@ -21,12 +21,13 @@ mod workload;
 
 pub use api::{Api, ApiError, encode, once, read};
 pub use claims::{ClaimedDevices, DeviceClass, DeviceSlice, PodClaim};
+pub use command_line::{CommandLine, flag};
 pub use connection::Connection;
-pub use devices::Devices;
+pub use devices::{Devices, list};
 pub use kinds::{Ownership, TargetKind};
 pub use members::{Fleet, Member, Members};
 pub use node::{ClusterNode, NodeObject};
-pub use pod::{DELETION_COST, OUR_DELETION_COSTS, Pod, PodObject};
+pub use pod::{DELETION_COST, ENGINE_LABELS, OUR_DELETION_COSTS, Pod, PodObject};
 pub use selector::Selector;
 pub use shutdown::Shutdown;
 pub use target::{FIELD_MANAGER, Scale, TargetResource, json_patch};

@@ -20,7 +20,7 @@ use crate::text::clip;
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// The costs that this controller writes. A pod with any other cost is someone else's to rank.
 pub const OUR_DELETION_COSTS: Range<i32> = -1_000_000..-900_000;
-const ENGINE_LABELS: [&str; 2] = ["model.aibrix.ai/engine", "llm-d.ai/engine-type"];
+pub const ENGINE_LABELS: [&str; 2] = ["model.aibrix.ai/engine", "llm-d.ai/engine-type"];
 /// vLLM's, SGLang's and TensorRT-LLM's. vLLM does not put this limit on its page.
 const BATCH_FLAGS: [&str; 3] = ["--max-num-seqs", "--max-running-requests", "--max-batch-size"];
 
@@ -38,10 +38,14 @@ pub struct Pod {
     pub is_running: bool,
     /// Terminating, failed or finished: it will serve no new request, and has given up its place.
     pub gone: bool,
+    /// Failed or finished, so that it holds nothing.
+    pub has_ended: bool,
     pub ready: bool,
     /// Now, or at any time before.
     pub been_ready: bool,
     pub created: Option<Timestamp>,
+    /// When it got its node, if that is recorded.
+    pub placed: Option<Timestamp>,
     /// When it last became ready, while it is.
     pub ready_since: Option<Timestamp>,
     pub unplaced: Option<Box<Unplaced>>,
@@ -293,10 +297,14 @@ impl From<PodObject> for Pod {
             is_running: status.phase == "Running",
             claims: spec.resource_claims.iter().filter(|_| !ended).filter_map(claim).collect(),
             gone: (metadata.deletion_timestamp.is_some() && !is_stuck) || ended,
+            has_ended: ended,
             devices: devices.unwrap_or_default(),
             ready: ready.is_some(),
             been_ready: ready.is_some() || fell.is_some(),
             created: metadata.creation_timestamp.map(|time| time.0),
+            placed: condition("PodScheduled", "True")
+                .and_then(|one| one.last_transition_time)
+                .or(status.start_time),
             ready_since: ready.and_then(|ready| ready.last_transition_time),
             unplaced,
             failure,

@@ -4,7 +4,7 @@ use k8s_openapi::api::autoscaling::v1 as autoscaling;
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta, Patch, PatchParams, PostParams};
 use serde_json::json;
 
-use super::{Api, ApiError, ReplicaTemplate, Selector, TargetKind, Trouble, Workload, once, read};
+use super::{Api, ApiError, Devices, ReplicaTemplate, Selector, TargetKind, Trouble, Workload, once, read};
 use crate::api::TargetRef;
 use crate::core::{Revision, Surge};
 use crate::text::{count, nearest};
@@ -32,7 +32,8 @@ pub struct Scale {
     pub role_sets: Option<u32>,
     /// What one more replica takes, where the spec shows it.
     pub template: Option<ReplicaTemplate>,
-
+    /// What its last whole replica had. A scaling adapter has no template, so at zero this is all that is known.
+    pub last_replica: Devices,
     /// What a rollout may add, where the spec says.
     pub surge: Option<Surge>,
 }

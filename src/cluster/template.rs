@@ -29,7 +29,7 @@ struct PodTemplate {
 
 impl ReplicaTemplate {
     pub(super) fn of_pod(template: &Value) -> Self {
-        let (devices, spec) = (Devices::of_template(template), &template["spec"]);
+        let (devices, spec) = (Devices::of_pod_spec(&template["spec"]), &template["spec"]);
         let claims =
             list(&spec["resourceClaims"]).iter().filter_map(|one| one["resourceClaimTemplateName"].as_str());
         Self(vec![PodTemplate {

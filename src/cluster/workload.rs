@@ -15,7 +15,7 @@ pub struct Workload {
     pub version: String,
     pub revision: Revision,
     pub deleting: bool,
-    /// `spec.replicas` and `spec.selector`. For a custom kind, the `scale` subresource is the authority.
+    /// As its spec has them. For a custom kind, the `scale` subresource is the authority.
     pub replicas: Option<u32>,
     pub selector: Option<Selector>,
     /// The pods of one replica, where its spec shows them.
@@ -88,7 +88,6 @@ impl Workload {
             version: metadata.resource_version.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
             replicas: data["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok()),
-            selector: Selector::from_json(&data["spec"]["selector"]),
             creation_failure: failure.and_then(|failure| failure["message"].as_str()).map(str::to_owned),
             ..Self::default()
         }

@@ -43,6 +43,10 @@ pub fn workload_tag(target: &TargetRef) -> u64 {
 }
 
 impl Autoscaler {
+    pub fn is_shadow(&self) -> bool {
+        self.parsed.config.as_ref().is_some_and(|config| config.main().is_shadow)
+    }
+
     pub fn member_id(&self) -> MemberId {
         let [namespace, name, uid] =
             [&self.namespace, &self.name, &self.uid].map(|text| text.as_str().into());

@@ -19,6 +19,7 @@ use super::events::event;
 use super::pool::PoolReport;
 use super::report::ModelReport;
 use super::status_diff::{matters, readings_differ};
+use super::usage::UsageRecorder;
 use crate::api::PodAutoscaler;
 use crate::api::status::{Decision, HISTORY_LENGTH, PoolStatus, ScalingEvent, Status, history};
 use crate::cluster::{ApiError, FIELD_MANAGER, json_patch, once};
@@ -33,6 +34,7 @@ const REFILL: Duration = Duration::from_secs(10);
 const QUIET: [&str; 4] = ["Paused", "WaitingForSamples", "NoReadyPods", "ScalingDisabled"];
 
 pub struct Publisher {
+    pub usage: UsageRecorder,
     /// What the resource should show; its history is kept even while writes fail.
     latest: Status,
     written: Status,
@@ -51,6 +53,7 @@ pub struct Publisher {
 impl Publisher {
     pub fn new(stored: &Status, model: &ModelState) -> Self {
         Self {
+            usage: UsageRecorder::new(stored),
             latest: stored.clone(),
             written: stored.clone(),
             facts: facts(model).collect(),
@@ -149,7 +152,7 @@ impl Publisher {
             self.latest.store(model);
         }
         let worth_it = matters(&self.written, &self.latest)
-            || (due <= now && readings_differ(&self.written, &self.latest));
+            || (due <= now && (self.usage.has_news() || readings_differ(&self.written, &self.latest)));
         let allowed = !starting && self.refilled_at < now + REFILL * BURST;
         if self.writing.is_empty() && (!self.unannounced.is_empty() || (allowed && worth_it)) {
             self.refilled_at = self.refilled_at.clamp(now, now + REFILL * BURST) + REFILL;
@@ -165,6 +168,8 @@ impl Publisher {
         shared: &Arc<Shared>,
         autoscaler: &Arc<Autoscaler>,
     ) -> impl Future<Output = Result<Status, ApiError>> + use<> {
+        self.usage.store(&mut self.latest);
+        self.latest.fit();
         let is_new = |condition: &&Condition| {
             self.written.condition(&condition.type_).is_none_or(|old| old.reason != condition.reason)
         };

@@ -4,7 +4,9 @@ use super::condition::ConditionState;
 use super::pool::PoolReport;
 use crate::api::status::{Decision, Gpus, Membership, MixStatus};
 use crate::api::{Findings, joined};
+use crate::cluster::Fleet;
 use crate::core::MAIN_POOL;
+use crate::core::usage::Mode;
 
 #[derive(Debug)]
 pub struct ModelReport {
@@ -12,6 +14,7 @@ pub struct ModelReport {
     /// The main one comes first.
     pub pools: Vec<PoolReport>,
     pub budget: Option<BudgetReport>,
+    pub is_shadow: bool,
 }
 
 #[derive(Debug)]
@@ -19,16 +22,18 @@ pub struct BudgetReport {
     /// Nothing if the budget cannot be read and is not known.
     pub membership: Option<Membership>,
     pub condition: ConditionState,
+    /// Of one GPU, for an hour.
+    pub gpu_price: Option<f64>,
 }
 
 impl ModelReport {
-    pub fn new(findings: &Findings, pools: Vec<PoolReport>) -> Self {
+    pub fn new(findings: &Findings, pools: Vec<PoolReport>, is_shadow: bool) -> Self {
         let valid = match (findings.errors.is_empty(), findings.warnings.is_empty()) {
             (false, _) => ConditionState::no("InvalidSpec", joined(&findings.errors)),
             (true, false) => ConditionState::yes("ValidWithWarnings", joined(&findings.warnings)),
             (true, true) => ConditionState::yes("Valid", "the spec is valid"),
         };
-        Self { valid, pools, budget: None }
+        Self { valid, pools, budget: None, is_shadow }
     }
 
     pub fn main(&self) -> &PoolReport {
@@ -43,6 +48,25 @@ impl ModelReport {
             ..sum
         };
         Some(self.pools[1..].iter().filter_map(|pool| pool.gpus).fold(self.main().gpus?, add))
+    }
+
+    /// Who sets the replicas in this round.
+    pub fn mode(&self) -> Mode {
+        let is_able = self.pools.iter().all(|pool| pool.able.holds == Some(true));
+        let decisions = self.pools.iter().map(|pool| pool.decision.as_ref().zip(pool.gpus));
+        match decisions
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| is_able && self.main().active.reason != "Paused")
+        {
+            None => Mode::Held,
+            Some(pools) if self.is_shadow => {
+                let gpus = |(decision, gpus): &(&Decision, Gpus)| {
+                    f64::from(decision.desired) * f64::from(gpus.per_replica)
+                };
+                Mode::Shadow { proposed_gpus: pools.iter().map(gpus).sum() }
+            }
+            Some(_) => Mode::Scaling,
+        }
     }
 
     /// With the replicas that were really set.
@@ -128,11 +152,18 @@ impl ModelReport {
                 .find(|one| has_failed(one));
             let is_short =
                 matches!(limited.reason, "TooManyReplicas" | "BudgetExhausted" | "ObjectiveUnattainable");
-            ConditionState::yes(
-                failed.or(is_short.then_some(&limited)).map_or("Active", |state| state.reason),
-                self.main().decision.as_ref().map(Decision::to_string).unwrap_or_default()
-                    + &mix.map(|mix| format!("; {} in all", mix.replicas())).unwrap_or_default(),
-            )
+            let arithmetic = self.main().decision.as_ref().map(Decision::to_string).unwrap_or_default()
+                + &mix.map(|mix| format!("; {} in all", mix.replicas())).unwrap_or_default();
+            match self.main().decision.as_ref().zip(self.main().fleet).filter(|_| self.is_shadow) {
+                Some((Decision { desired, .. }, Fleet { replicas, .. })) => ConditionState::yes(
+                    "Shadow",
+                    format!("would run {desired} where there are {replicas}: {arithmetic}"),
+                ),
+                None => ConditionState::yes(
+                    failed.or(is_short.then_some(&limited)).map_or("Active", |state| state.reason),
+                    arithmetic,
+                ),
+            }
         });
         [
             ("ValidSpec", valid),

@@ -1,4 +1,4 @@
-//! `--shadow`: the fleet that this controller would be running, beside the one that is.
+//! The fleet that a shadow would be running, beside the one that is.
 
 use std::time::Duration;
 
@@ -11,6 +11,15 @@ use crate::text::number;
 pub struct FleetDifference {
     pub more: f64,
     pub fewer: f64,
+}
+
+impl std::iter::Sum for FleetDifference {
+    fn sum<I: Iterator<Item = Self>>(pools: I) -> Self {
+        pools.fold(Self::default(), |sum, pool| Self {
+            more: sum.more + pool.more,
+            fewer: sum.fewer + pool.fewer,
+        })
+    }
 }
 
 #[derive(Default)]

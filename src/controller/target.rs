@@ -6,7 +6,7 @@ use super::Shared;
 use super::store::Stale;
 use super::watches::{KindSlot, WatchedKind};
 use crate::api::TargetRef;
-use crate::cluster::{ApiError, Scale, Trouble, Workload, is_older};
+use crate::cluster::{ApiError, Devices, Scale, Trouble, Workload, is_older};
 
 pub struct Target {
     /// As the spec has it, and as the workload's own mode makes it.
@@ -16,8 +16,10 @@ pub struct Target {
     slot: Arc<KindSlot>,
     /// The newest that is known, which just after a write is newer than the cache.
     scale: Option<Scale>,
+    pub last_replica: Devices,
 }
 
+#[derive(Clone)]
 pub struct View {
     kind: Arc<WatchedKind>,
     pub workload: Arc<Workload>,
@@ -32,6 +34,7 @@ impl Target {
             namespace: namespace.to_owned(),
             slot: shared.watches.slot(reference),
             scale: None,
+            last_replica: Devices::default(),
         }
     }
 
@@ -58,6 +61,7 @@ impl Target {
         if let Some(template) = &mut scale.template {
             template.add_claims(|name| shared.watches.hardware.of_template(namespace, name))?;
         }
+        scale.last_replica.clone_from(&self.last_replica);
         Ok(View { kind, workload, scale })
     }
 

@@ -204,9 +204,10 @@ impl Watches {
         };
         let mut rivals = self.autoscalers.find(&own.namespace, [workload_tag(target)]);
         rivals.retain(|rival| rival.parsed.targets.iter().any(|(_, target)| competes(target)));
-        // An invalid one only counts the workload's GPUs, and gives way to any that is valid.
-        let first =
-            rivals.iter().min_by_key(|one| (one.parsed.config.is_none(), one.seniority, &one.name))?;
+        // A shadow or an invalid one only counts the workload's GPUs, and gives way to any that may scale it.
+        let first = rivals
+            .iter()
+            .min_by_key(|one| (one.parsed.config.is_none(), one.is_shadow(), one.seniority, &one.name))?;
         (first.name != own.name).then(|| first.name.clone())
     }
 

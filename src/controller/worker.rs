@@ -3,22 +3,28 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
+use jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Shared;
 use super::autoscaler::Autoscaler;
 use super::budgets::{BudgetClient, SeenPool};
+use super::latency::RecentLatencies;
 use super::pool::{PoolReading, PoolReconciler, PoolReport, Resize, RoundInput};
 use super::publisher::Publisher;
 use super::report::ModelReport;
-use super::store::tag;
-use super::telemetry::Gauges;
+use super::series::{Figures, Gauges};
+use super::store::{Stale, tag};
+use super::usage::ModelRound;
 use crate::api::Config;
-use crate::core::{ModelState, PoolPlan};
+use crate::core::{BudgetInput, ModelState, PoolPlan, plan};
 
 struct Worker {
     /// Outlives a bad spec, an outage and a missing target.
     model: ModelState,
+    /// What its budget knows of it while its annotation makes it a shadow.
+    unmanaged: Option<ModelState>,
+    latencies: RecentLatencies,
     /// In the order of the spec's pools.
     pools: Vec<PoolReconciler>,
     budget: BudgetClient,
@@ -35,6 +41,8 @@ pub async fn run(shared: Arc<Shared>, first: Arc<Autoscaler>) {
         publisher: Publisher::new(&first.status, &model),
         gauges: shared.telemetry.autoscaler(&namespace, &name),
         model,
+        unmanaged: None,
+        latencies: RecentLatencies::default(),
     };
     drop(first);
 
@@ -64,6 +72,7 @@ impl Worker {
         let mut report = ModelReport::new(
             &autoscaler.parsed.findings,
             self.pools.iter().map(PoolReconciler::blank_report).collect(),
+            round.is_shadow(),
         );
 
         let each = self.pools.iter_mut().zip(&mut report.pools).enumerate();
@@ -71,13 +80,7 @@ impl Worker {
             each.map(|(place, (pool, report))| pool.read(round, configs.get(place).copied(), report)),
         )
         .await;
-        let seen = |(place, (pool, reading))| SeenPool {
-            pool,
-            reading,
-            phase: configs.get::<usize>(place).map(|config| config.phase).unwrap_or_default(),
-        };
-        let seen: Vec<_> = self.pools.iter().zip(&readings).enumerate().map(seen).collect();
-        let plans = self.budget.plan(round, &mut self.model, &seen, &mut report).unwrap_or_else(|stale| {
+        let plans = self.plan(round, &readings, &mut report).unwrap_or_else(|stale| {
             let each = self.pools.iter_mut().zip(&mut report.pools);
             readings = each.map(|(pool, report)| pool.give_up(round, stale.clone(), report)).collect();
             Vec::new()
@@ -85,6 +88,8 @@ impl Worker {
         if plans.iter().any(|plan| plan.proposal.is_some()) {
             shared.telemetry.decided(tick.elapsed());
         }
+
+        let judged = plans.first().and_then(|main| main.proposal.as_ref()?.slo_sizing()?.served);
 
         // The pools that are to be acted on, each with its place.
         let mut decided = Vec::new();
@@ -106,6 +111,12 @@ impl Worker {
         {
             (0..readings.len()).filter(is_mixed).for_each(|place| readings[place] = PoolReading::Abandoned);
         }
+        let config = autoscaler.parsed.config.as_ref();
+        let model = ModelRound { config, readings: &readings, report: &report, judged };
+        self.publisher.usage.add(&model, Timestamp::now());
+        let objective = config.and_then(|config| config.main().objective);
+        let latencies =
+            objective.map(|objective| self.latencies.follow(round.now(), &objective, &model.serving()));
         let is_abandoned = |reading: &PoolReading| matches!(reading, PoolReading::Abandoned);
         if readings.iter().all(is_abandoned) {
             return;
@@ -114,7 +125,7 @@ impl Worker {
             report.pools[place] = self.pools[place].last_report.clone();
         }
         let mut stored = Ok(());
-        if !shared.shadow
+        if !round.is_shadow()
             && decided
                 .iter()
                 .any(|(place, Resize { proposal, .. })| self.pools[*place].is_about_to_stop(proposal))
@@ -136,7 +147,42 @@ impl Worker {
             pool.last_report = PoolReport { scaled: None, ..report.clone() };
         }
         self.publisher.publish(shared, autoscaler, &report, &self.model, round.now());
-        self.gauges.set(report, shared.shadow.then_some(self.pools[0].shadow.difference));
+        self.gauges.set(Figures {
+            report,
+            shadow: round.is_shadow().then(|| self.pools.iter().map(|pool| pool.shadow.difference).sum()),
+            usage: self.publisher.usage.own,
+            objective_share: objective.map(|objective| objective.share),
+            latencies: latencies.unwrap_or_default(),
+        });
+    }
+
+    /// A shadow beside live autoscalers must take nothing from them. Its budget hears only of the real pods, and
+    /// it is itself planned under no budget.
+    fn plan(
+        &mut self,
+        round: RoundInput,
+        readings: &[PoolReading],
+        report: &mut ModelReport,
+    ) -> Result<Vec<PoolPlan>, Stale> {
+        let config = round.autoscaler.parsed.config.as_ref();
+        let phase = |place: usize| config.and_then(|config| config.pools().nth(place)).map(|pool| pool.phase);
+        let seen = |readings| {
+            let each = self.pools.iter().zip(readings).enumerate();
+            each.map(|(place, (pool, reading))| SeenPool {
+                pool,
+                reading,
+                phase: phase(place).unwrap_or_default(),
+            })
+        };
+        if round.shared.shadow || !round.is_shadow() {
+            self.unmanaged = None;
+            return self.budget.plan(round, &mut self.model, &seen(readings).collect::<Vec<_>>(), report);
+        }
+        let real: Vec<_> = readings.iter().map(PoolReading::as_unmanaged).collect();
+        let unmanaged = self.unmanaged.get_or_insert_with(|| ModelState::resume(self.model.facts()));
+        self.budget.plan(round, unmanaged, &seen(&real[..]).collect::<Vec<_>>(), report)?;
+        let inputs: Vec<_> = seen(readings).map(|pool| pool.input(None)).collect();
+        Ok(plan(&mut self.model, &inputs, round.now(), BudgetInput::NoBudget))
     }
 
     /// Gives each of the spec's pools a reconciler. An invalid spec removes none, as it may have lost a

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::usage::Served;
 use super::{
     Bounds, Health, Hold, Market, Offer, Partner, PodCounts, RatePolicy, Settings, SignalLoad, ceil,
 };
@@ -125,6 +126,8 @@ pub struct SloSizing {
     pub wanted: u32,
     pub steps: Vec<Step>,
     pub within_objective: Option<f64>,
+    /// The requests of this round, refused ones included. Nothing if no pod answered.
+    pub served: Option<Served>,
     /// Present only when it is more than the objective allows.
     pub late_without_queueing: Option<f64>,
     pub as_partner: Partner,

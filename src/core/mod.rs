@@ -18,6 +18,7 @@ mod schedule;
 mod settings;
 mod snapshot;
 mod strategy;
+pub mod usage;
 mod window;
 
 pub use budget::{

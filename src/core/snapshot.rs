@@ -152,6 +152,8 @@ pub enum Progress {
     /// Its gauges show requests, but nothing has moved.
     Frozen,
     Working,
+    /// It has been put to sleep. It stays Ready and keeps its GPUs, but serves nothing.
+    Asleep,
 }
 
 #[derive(Clone, Debug)]

@@ -1,10 +1,10 @@
 //! Validates manifests and, with a cluster, tries their metrics on the live pods.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde::{Deserialize, Serialize};
@@ -12,14 +12,16 @@ use serde_json::Value;
 
 use super::budgets::Budgets;
 use super::look::{Look, look};
-use super::rivals::Rivals;
+use super::objects::Objects;
+use super::rivals::{Rivals, is_autoscaler};
 use super::services;
-use super::{list, neighbours};
+use super::{list, neighbours, platforms, schedules};
 use crate::api::manifest::{self, BudgetManifest, Manifest, Manifests};
 use crate::api::status::Status;
 use crate::api::{Config, Findings, PoolConfig, TargetRef};
 use crate::cluster::{ReplicaTemplate, Workload, read};
 use crate::core::{MAIN_POOL, MemberId, ModelState};
+use crate::files;
 use crate::sources::Context;
 use crate::text::clip;
 
@@ -57,8 +59,10 @@ struct Checker<'a> {
     now: Timestamp,
     webhooks: Vec<String>,
     budgets: Budgets,
-    /// The workloads in the files, by namespace, kind and name.
-    workloads: HashMap<[String; 3], Workload>,
+    /// The documents of other kinds in the files.
+    written: Objects,
+    /// The same, laid over those of the cluster in the manifests' namespaces.
+    objects: Objects,
     /// The cluster's autoscalers in the manifests' namespaces.
     applied: Rivals,
     /// Those in the files.
@@ -75,7 +79,7 @@ pub async fn check(
         let file = if path == Path::new("-") { "(stdin)".into() } else { path.display().to_string() };
         (file, manifest::load(&path))
     };
-    let paths = paths.iter().map(|path| expand(path)).collect::<Result<Vec<_>>>()?.concat();
+    let paths = files::expand(paths)?;
     Ok(check_files(paths.into_iter().map(load).collect(), cluster, namespace, Timestamp::now()).await)
 }
 
@@ -92,11 +96,13 @@ async fn check_files(
     for (file, found) in files {
         let mut findings = Findings::default();
         match found {
-            Ok(found) if found.autoscalers.is_empty() && found.budgets.is_empty() && found.skipped == 0 => {
+            Ok(found)
+                if found.autoscalers.is_empty() && found.budgets.is_empty() && found.others.is_empty() =>
+            {
                 findings.warn("file", "is empty, so nothing was checked");
             }
             Ok(found) => {
-                outcome.skipped += found.skipped;
+                outcome.skipped += found.others.len();
                 outcome.budgets += found.budgets.len();
                 for BudgetManifest { name, findings, .. } in found.budgets {
                     let name = Some(clip(&name, 253));
@@ -104,7 +110,11 @@ async fn check_files(
                 }
                 // Separate files are often alternatives, so only the documents of one are held together.
                 let mut beside = Rivals::default();
-                let documents = found.autoscalers.iter().map(|one| &one.document).chain(&found.rivals);
+                let documents = found
+                    .autoscalers
+                    .iter()
+                    .map(|one| &one.document)
+                    .chain(found.others.iter().filter(|one| is_autoscaler(one)));
                 documents.for_each(|document| beside.add(document, checker.namespace));
                 for manifest in found.autoscalers {
                     outcome.results.push(checker.one(file.clone(), manifest, &beside).await);
@@ -118,22 +128,6 @@ async fn check_files(
     outcome
 }
 
-/// A folder stands for the manifests in it, as with `kubectl apply -f`.
-fn expand(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let entries = std::fs::read_dir(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
-    files.retain(|file| {
-        file.extension().is_some_and(|ending| {
-            ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
-        })
-    });
-    files.sort();
-    Ok(files)
-}
-
 impl<'a> Checker<'a> {
     async fn new(
         files: &[&Manifests],
@@ -144,38 +138,40 @@ impl<'a> Checker<'a> {
         let namespace =
             namespace.or(cluster.map(|context| context.api.client.default_namespace())).unwrap_or("default");
         let (mut webhooks, mut budgets, mut applied) = (Vec::new(), Vec::new(), Rivals::default());
+        let (mut written, mut objects) = (Objects::default(), Objects::default());
         if let Some(Context { api, .. }) = cluster.map(Arc::as_ref) {
             (webhooks, budgets) = (neighbours::aibrix_webhooks(api).await, neighbours::budgets(api).await);
             let valid = files.iter().flat_map(|file| &file.autoscalers).filter(|one| one.config.is_some());
             for namespace in
                 valid.map(|one| one.namespace.as_deref().unwrap_or(namespace)).collect::<HashSet<_>>()
             {
-                neighbours::autoscalers_in(api, namespace)
-                    .await
-                    .iter()
-                    .for_each(|one| applied.add(one, namespace));
+                // What the caller may not list is left unchecked.
+                let _ = objects.add_listed(api, Some(namespace)).await;
             }
         }
-        let written = files.iter().flat_map(|file| &file.budgets);
-        let budgets =
-            Budgets::new(budgets, written.filter_map(|one| Some((one.name.clone(), one.terms.clone()?))));
-        let workload = |document: &Value| {
-            let object = DynamicObject::deserialize(document).ok()?;
-            let namespace = object.metadata.namespace.as_deref().unwrap_or(namespace);
-            let key =
-                [namespace, document["kind"].as_str()?, object.metadata.name.as_deref()?].map(str::to_owned);
-            Some((key, Workload::from(object)))
-        };
-        let workloads = files.iter().flat_map(|file| &file.workloads).filter_map(workload).collect();
+        objects
+            .iter()
+            .filter(|one| is_autoscaler(one.document))
+            .for_each(|one| applied.add(one.document, one.namespace));
+        let others = || files.iter().flat_map(|file| &file.others);
+        for document in others() {
+            [&mut written, &mut objects].into_iter().for_each(|all| all.add(document.clone(), namespace));
+        }
+        let written_budgets = files.iter().flat_map(|file| &file.budgets);
+        let budgets = Budgets::new(
+            budgets,
+            written_budgets.filter_map(|one| Some((one.name.clone(), one.terms.clone()?))),
+        );
         Self {
             cluster,
             namespace,
             now,
             webhooks,
             budgets,
-            workloads,
+            written,
+            objects,
             applied,
-            services: files.iter().flat_map(|file| &file.services).cloned().collect(),
+            services: others().filter(|one| one["kind"] == "Service").cloned().collect(),
         }
     }
 
@@ -190,6 +186,7 @@ impl<'a> Checker<'a> {
             [beside, &self.applied]
                 .iter()
                 .for_each(|rivals| rivals.note(namespace, &name, pool, &mut findings));
+            platforms::note(&self.objects, namespace, pool, &mut findings);
             note_what_cannot_work(pool, self.now, &mut findings);
         }
 
@@ -212,6 +209,9 @@ impl<'a> Checker<'a> {
                     Err(trouble) => findings.warn(field, format!("no metric was tried: {trouble}")),
                     Ok(look) => {
                         note_what_was_seen(&look, pool, &mut findings);
+                        look.startup
+                            .into_iter()
+                            .for_each(|startup| schedules::note_late(&pool.limits, startup, &mut findings));
                         *template = template.take().or(look.template.clone());
                         *devices = devices.take().or(look.devices.clone());
                         live = live.or((pool.name == MAIN_POOL).then_some(look));
@@ -256,7 +256,9 @@ impl<'a> Checker<'a> {
 
     /// The pods of one replica of a target, if the files hold its workload.
     fn written_template(&self, namespace: &str, target: &TargetRef) -> Option<ReplicaTemplate> {
-        let workload = self.workloads.get(&[namespace, &target.kind, &target.name].map(str::to_owned))?;
+        let workload = Workload::from(
+            DynamicObject::deserialize(self.written.target(namespace, target)?.document).ok()?,
+        );
         let target = target.under(workload.roles.replica_mode);
         match workload.roles.named_by(&target).ok()?.filter(|_| target.scales_role) {
             Some(role) => Some(role.template.times(workload.roles.sets)),
@@ -276,16 +278,7 @@ fn note_what_cannot_work(pool: &PoolConfig, now: Timestamp, findings: &mut Findi
         );
         findings.error(format!("{}.scaleTargetRef", pool.field), message);
     }
-    for (index, schedule) in pool.limits.schedules.iter().enumerate().filter(|(_, one)| one.has_ended(now)) {
-        let last = *schedule.dates.end();
-        let cause = if last <= schedule.zone.to_datetime(now).date() {
-            format!("its last day was {last}")
-        } else {
-            format!("none of its daysOfWeek is left before its endDate, {last}")
-        };
-        let message = format!("will not open again, as {cause}; remove it, or correct its dates");
-        findings.warn(format!("spec.schedules[{index}]"), message);
-    }
+    schedules::note_ended(&pool.limits, now, findings);
 }
 
 /// What the controller remembers, if the manifest has been applied before.
@@ -409,7 +402,7 @@ mod tests {
         let container = json!({"name": "engine", "resources": {"limits": {"nvidia.com/gpu": 2}}});
         let workload = merged(
             deployment("chat", 1),
-            json!({"spec": {"template": {"spec": {"containers": [container]}}}}),
+            json!({"spec": {"replicas": null, "template": {"spec": {"containers": [container]}}}}),
         );
         let day = json!({"schedules": [{"name": "day", "startTime": "09:00", "endTime": "17:00", "minReplicas": 6}]});
         for (spec, others, warning) in [

@@ -50,6 +50,9 @@ pub async fn set(api: &Api, namespace: &str, name: &str, hold: Option<Hold>) -> 
         (None, findings) => {
             Some(format!("nothing moves while its spec is invalid: {}", joined(&findings.errors)))
         }
+        (Some(config), _) if config.main().is_shadow => {
+            Some("it is a shadow, so it moves nothing either way".into())
+        }
         (Some(config), _) if config.main().limits.paused && hold != Some(Hold::Paused) => {
             Some("it is also paused, and stays so after the pin".into())
         }

@@ -40,6 +40,9 @@ pub struct Look {
     pub devices: Option<Devices>,
     #[serde(skip)]
     pub template: Option<ReplicaTemplate>,
+    /// How long its pods take to start, by those that run or by what the controller remembers.
+    #[serde(skip)]
+    pub startup: Option<Duration>,
 }
 
 #[derive(Serialize)]
@@ -167,6 +170,9 @@ impl<'a> PoolReader<'a> {
             cuts_requests: served.and_then(|served| served.advice(&members)),
             devices: (scale.template.is_some() || !members.servers.is_empty())
                 .then(|| members.per_replica(&scale)),
+            startup: members
+                .startup()
+                .or_else(|| Duration::try_from_secs_f64(proposal.slo_sizing()?.startup_seconds?).ok()),
             replicas: scale.replicas,
             template: scale.template.clone(),
             ready: members.fleet.ready,

@@ -1,14 +1,12 @@
-//! Finds what else in the cluster would act on a manifest or its target: autoscalers, budgets and AIBrix's webhooks.
+//! Finds what else in the cluster would act on a manifest or its target: Services, budgets and AIBrix's webhooks.
 
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::Service;
 use kube::api::{ApiResource, ListParams};
 use serde_json::{Value, json};
 
-use super::list;
 use crate::api::Findings;
 use crate::api::budget::GpuBudget;
 use crate::cluster::{Api, read};
@@ -51,12 +49,6 @@ async fn documents(api: &Api, kind: ApiResource, namespace: Option<&str>) -> Vec
         document
     };
     found.map(document).collect()
-}
-
-pub async fn autoscalers_in(api: &Api, namespace: &str) -> Vec<Value> {
-    let hpas = ApiResource::erase::<HorizontalPodAutoscaler>(&());
-    [documents(api, list::resource(), Some(namespace)).await, documents(api, hpas, Some(namespace)).await]
-        .concat()
 }
 
 pub async fn services_in(api: &Api, namespace: &str) -> Vec<Value> {

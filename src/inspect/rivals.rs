@@ -32,6 +32,11 @@ struct Rival {
 /// Such as "its ScaledObject chat".
 type Owner = String;
 
+/// Whether [`Rivals::add`] takes it.
+pub fn is_autoscaler(document: &Value) -> bool {
+    matches!(document["kind"].as_str(), Some("PodAutoscaler" | "HorizontalPodAutoscaler" | "ScaledObject"))
+}
+
 impl Target {
     fn of(namespace: &str, target: &TargetRef) -> Self {
         let (group, kind, name, role) = target.replicas();
@@ -41,14 +46,19 @@ impl Target {
 }
 
 impl Rivals {
-    /// Adds a PodAutoscaler, an HPA or a ScaledObject. `namespace` is for one that names none.
+    /// Adds a PodAutoscaler that is no shadow, an HPA or a ScaledObject. `namespace` is for one that names none.
     pub fn add(&mut self, document: &Value, namespace: &str) {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (metadata, reference) = (&document["metadata"], &document["spec"]["scaleTargetRef"]);
         let namespace = metadata["namespace"].as_str().unwrap_or(namespace);
         let targets = if document["kind"] == "PodAutoscaler" {
             let config = Config::parse(&Metadata::of_json(metadata), &document["spec"]).0;
-            config.iter().flat_map(Config::pools).map(|pool| Target::of(namespace, &pool.target)).collect()
+            config
+                .iter()
+                .flat_map(Config::pools)
+                .filter(|pool| !pool.is_shadow)
+                .map(|pool| Target::of(namespace, &pool.target))
+                .collect()
         } else {
             let kind = reference["kind"].as_str().unwrap_or("Deployment").to_owned();
             vec![Target {
@@ -75,30 +85,29 @@ impl Rivals {
     }
 
     /// Names the rivals of the PodAutoscaler `name`, but for those that the findings name already.
-    pub fn note(
-        &self,
-        namespace: &str,
-        name: &str,
-        PoolConfig { target, field, .. }: &PoolConfig,
-        findings: &mut Findings,
-    ) {
+    pub fn note(&self, namespace: &str, name: &str, pool: &PoolConfig, findings: &mut Findings) {
         let is_itself = |rival: &Rival| rival.kind == "PodAutoscaler" && rival.name == name;
-        let others = self.on(namespace, target).filter(|(rival, _)| !is_itself(rival));
+        let others = self.on(namespace, &pool.target).filter(|(rival, _)| !is_itself(rival));
         for (Rival { kind, name }, owner) in others.take(MOST_NAMED) {
-            let consequence = match (&**kind, owner.as_deref().unwrap_or("it")) {
+            let consequence = match (&**kind, owner) {
                 ("PodAutoscaler", _) => {
                     "only the older would act; delete one, or give this one its name".to_owned()
                 }
-                (_, what) => {
-                    format!(
-                        "the two would undo each other; delete {what}, or run inferscale as a shadow until then"
-                    )
+                (_, owner) => {
+                    let fix = match owner {
+                        None => "delete it".to_owned(),
+                        Some(owner) if owner.starts_with("its ScaledObject") => format!("delete {owner}"),
+                        Some(owner) => format!("turn off the autoscaling of {owner}"),
+                    };
+                    let otherwise =
+                        if pool.is_shadow { "" } else { ", or make this one a shadow until then" };
+                    format!("the two would undo each other; {fix}{otherwise}")
                 }
             };
-            let message = format!("{kind} {name} also scales {target}, and {consequence}");
-            if findings.errors.iter().all(|known| known.message != message) {
-                findings.error(format!("{field}.scaleTargetRef"), message);
-            }
+            pool.note_rival(
+                format!("{kind} {name} also scales {}, and {consequence}", pool.target),
+                findings,
+            );
         }
     }
 }

@@ -34,8 +34,15 @@ engines:
       kinds: [gauge, counter, histogram]
       prefixes: [tgi_]
       used: [tgi_request_success]
+  tei:
+    aliases: [text-embeddings-inference]
+    bornOnFirstUse:
+      kinds: [gauge, counter, histogram]
+      prefixes: [te_]
+      used: [te_request_success]
   llamacpp:
     aliases: [llama.cpp, llama-cpp]
+  # Its gauges are refreshed only every 10 s.
   lmdeploy: {}
   # vLLM under Ray Serve. Ray repeats each counter as a gauge without _total.
   ray:
@@ -103,6 +110,7 @@ metrics:
         - {name: nv_trt_llm_request_metrics, matchLabels: {request_type: waiting}}
       xllm: [num_waiting_requests]
       tgi: [tgi_queue_size]
+      tei: [te_queue_size]
       llamacpp: ["llamacpp:requests_deferred"]
       # Past the engine's slots, requests wait in the API server.
       lmdeploy:
@@ -208,6 +216,7 @@ metrics:
       trtllm: [trtllm_request_success_total]
       xllm: [server_request_total_ok]
       tgi: [tgi_request_success]
+      tei: [te_request_success]
       lmdeploy: ["lmdeploy:request_success_total"]
       ray: [ray_vllm_request_success_total]
 
@@ -255,7 +264,12 @@ metrics:
     unit: tokens
     engines:
       vllm: ["vllm:generation_tokens_total"]
-      sglang: ["sglang:generation_tokens_total", sglang_generation_tokens_total]
+      # The first two move as tokens are made, and the others only when a request ends.
+      sglang:
+        - {name: "sglang:realtime_tokens_total", matchLabels: {mode: decode}}
+        - {name: sglang_realtime_tokens_total, matchLabels: {mode: decode}}
+        - "sglang:generation_tokens_total"
+        - sglang_generation_tokens_total
       trtllm: [trtllm_generation_tokens_total]
       xllm: [num_processing_tokens_total_generated]
       llamacpp: ["llamacpp:tokens_predicted_total"]
@@ -401,6 +415,7 @@ metrics:
       sglang: ["sglang:e2e_request_latency_seconds", sglang_e2e_request_latency_seconds]
       trtllm: [trtllm_e2e_request_latency_seconds]
       tgi: [tgi_request_duration]
+      tei: [te_request_duration]
       lmdeploy: ["lmdeploy:e2e_request_latency_seconds"]
       ray: [ray_vllm_e2e_request_latency_seconds]
       nim: [e2e_request_latency_seconds]
@@ -413,6 +428,7 @@ metrics:
       sglang: ["sglang:queue_time_seconds", sglang_queue_time_seconds]
       trtllm: [trtllm_request_queue_time_seconds]
       tgi: [tgi_request_queue_duration]
+      tei: [te_request_queue_duration]
       lmdeploy: ["lmdeploy:request_queue_time_seconds"]
       ray: [ray_vllm_request_queue_time_seconds]
 
@@ -423,6 +439,7 @@ metrics:
       vllm: ["vllm:request_inference_time_seconds"]
       trtllm: [trtllm_request_inference_time_seconds]
       tgi: [tgi_request_inference_duration]
+      tei: [te_request_inference_duration]
       lmdeploy: ["lmdeploy:request_inference_time_seconds"]
       ray: [ray_vllm_request_inference_time_seconds]
 
@@ -461,6 +478,7 @@ metrics:
       sglang: ["sglang:prompt_tokens_histogram", sglang_prompt_tokens_histogram]
       trtllm: [nv_llm_input_token_len]
       tgi: [tgi_request_input_length]
+      tei: [te_request_input_length]
       lmdeploy: ["lmdeploy:request_prompt_tokens"]
       ray: [ray_vllm_request_prompt_tokens]
       nim: [request_prompt_tokens]

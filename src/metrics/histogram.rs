@@ -63,6 +63,12 @@ impl Histogram {
         self.sum += other.sum;
     }
 
+    /// Keeps a share of every observation.
+    pub fn fade(&mut self, kept: f64) {
+        let counts = self.buckets.iter_mut().map(|bucket| &mut bucket.1);
+        counts.chain([&mut self.count, &mut self.sum]).for_each(|figure| *figure *= kept);
+    }
+
     pub(super) fn bounds(&self) -> impl Iterator<Item = f64> {
         self.buckets.iter().map(|bucket| bucket.0)
     }

@@ -182,17 +182,17 @@ impl Lookup {
     /// What stands in for a metric that is not on a page of its engine, if the engine has yet to be
     /// used. On one that has been, a metric that is not there is missing.
     pub fn unborn(&self, page: &Page) -> Option<(&Candidate, Figures)> {
-        let candidate = self.candidates.iter().find(|candidate| candidate.born_on_first_use)?;
-        let FirstUse { prefixes, used, .. } = &candidate.first_use;
-        let is_its_page =
-            page.names.as_ref()?.iter().any(|name| prefixes.iter().any(|own| name.starts_with(own)));
+        let names = page.names.as_ref()?;
+        let is_its_page = |one: &&Candidate| names.iter().any(|name| one.first_use.prefixes.iter().any(|own| name.starts_with(own)));
+        let candidate = self.candidates.iter().find(is_its_page)?;
+        let used = &candidate.first_use.used;
         let is_used = used.iter().flat_map(|name| page.series(name)).any(|series| series.value != 0.0);
         let figures = match candidate.kind? {
             Kind::Gauge => Figures::Gauge(BTreeMap::new()),
             Kind::Counter => Figures::Counter(BTreeMap::new()),
             Kind::Histogram => Figures::Histogram(BTreeMap::new()),
         };
-        (is_its_page && !is_used).then_some((candidate, figures))
+        (!is_used).then_some((candidate, figures))
     }
 
     /// What stands in for a metric that is not on the page, where the query takes that for 0. A page

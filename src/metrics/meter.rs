@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Absence, Aggregation, Candidate, Figures, Histogram, Query};
 use crate::core::Tail;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Measure {
     /// A gauge's value, a counter's rate a second, or a histogram's statistic over the window.
     pub value: f64,
@@ -14,6 +14,8 @@ pub struct Measure {
     pub largest: f64,
     /// Where the query has a limit: the requests a second since the last page, and how many were slow.
     pub against_limit: Option<(f64, Tail)>,
+    /// Those requests themselves, if there were any.
+    pub timed: Option<Histogram>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,7 +51,7 @@ impl Meter {
         window: Duration,
         now: Duration,
     ) -> Result<Measure, Absence> {
-        let plain = |value| Measure { value, largest: 0.0, against_limit: None };
+        let plain = |value| Measure { value, largest: 0.0, against_limit: None, timed: None };
         let measure = match &figures {
             Figures::Gauge(series) => {
                 let values = || series.values().copied();
@@ -168,6 +170,7 @@ impl Past {
             None => Ok((0.0, Tail::default())),
         };
         let against_limit = query.limit.map(against).transpose()?;
+        let timed = gained.get(&0).filter(|gain| query.limit.is_some() && gain.count > 0.0).cloned();
 
         let wrong = self.pages.front().map(|(at, _)| *at).filter(|_| last_was_wrong);
         self.gains.retain(|(at, ..)| *at + window > now && Some(*at) != wrong);
@@ -182,7 +185,7 @@ impl Past {
         // A server that answered and had no requests is idle, not missing.
         let value =
             candidate.combine.of(pools.values().filter_map(figure)).or(pools.is_empty().then_some(0.0));
-        Ok(Measure { value: value.ok_or(Absence::NoBuckets)?, largest: 0.0, against_limit })
+        Ok(Measure { value: value.ok_or(Absence::NoBuckets)?, largest: 0.0, against_limit, timed })
     }
 }
 

@@ -11,6 +11,8 @@ const POD_COUNTERS: [&str; 3] = ["prompt_tokens_total", "generation_tokens_total
 const POD_WORK: [&str; 2] = ["num_requests_running", "num_requests_waiting"];
 /// Some engines count a reply's tokens only when it ends. Until then, its growing cache is all that moves.
 const POD_CACHE: [&str; 1] = ["kv_cache_usage_perc"];
+const POD_AWAKE: [&str; 1] = ["engine_sleep_state"];
+const POD_REQUESTS: [&str; 1] = ["request_success_total"];
 const PROXY_COUNTERS: [&str; 1] = ["gateway_requests_total"];
 const PROXY_WORK: [&str; 1] = ["gateway_requests_in_flight"];
 
@@ -20,6 +22,8 @@ pub struct ProgressSeries {
     counters: Selection,
     work: Selection,
     cache: Selection,
+    awake: Selection,
+    requests: Selection,
 }
 
 /// Raw names, each with the labels that its series must have.
@@ -43,7 +47,13 @@ impl ProgressSeries {
     /// With no `engine`, every engine's names are looked for.
     pub fn of_pod(table: &Table, engine: Option<&str>) -> Self {
         let select = |rows: &[&str]| Selection::new(table, rows, engine, &Labels::new());
-        Self { counters: select(&POD_COUNTERS), work: select(&POD_WORK), cache: select(&POD_CACHE) }
+        Self {
+            counters: select(&POD_COUNTERS),
+            work: select(&POD_WORK),
+            cache: select(&POD_CACHE),
+            awake: select(&POD_AWAKE),
+            requests: select(&POD_REQUESTS),
+        }
     }
 
     /// A gateway serves many models, so only the series with the source's own `labels` count.
@@ -54,7 +64,13 @@ impl ProgressSeries {
 
     /// The raw names that a scan must keep.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        [&self.counters, &self.work, &self.cache].into_iter().flat_map(|all| &all.0).map(|(name, _)| &**name)
+        let all = [&self.counters, &self.work, &self.cache, &self.awake, &self.requests];
+        all.into_iter().flat_map(|all| &all.0).map(|(name, _)| &**name)
+    }
+
+    /// The requests that the server has finished since it started, if its page counts them.
+    pub fn finished(&self, page: &Page) -> Option<f64> {
+        self.requests.sum(page)
     }
 }
 
@@ -95,6 +111,7 @@ impl ProgressMeter {
         let has_counted = now.counters != last.counters && now.counters > 0.0;
         match (has_work, counters) {
             _ if has_counted => Progress::Working,
+            _ if series.awake.sum(page) == Some(0.0) => Progress::Asleep,
             (false, _) => Progress::Idle,
             (true, _) if last.cache.is_some() && now.cache != last.cache => Progress::Working,
             (true, Some(_)) => Progress::Frozen,
@@ -155,6 +172,18 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_vllm_is_asleep_only_while_none_of_its_engines_is_awake() {
+        let series = ProgressSeries::of_pod(&Table::load(None).unwrap(), None);
+        let page = |awake: u32| {
+            format!(
+                "vllm:engine_sleep_state{{sleep_state=\"awake\"}} {awake}\nvllm:engine_sleep_state{{sleep_state=\"discard_all\"}} {}\n",
+                1 - awake
+            )
+        };
+        assert_eq!([0, 1].map(|awake| second(&series, [&page(1), &page(awake)])), [Progress::Asleep, Idle]);
     }
 
     #[test]

@@ -80,7 +80,8 @@ impl<'a> PoolSampler<'a> {
         // Simulated engines never freeze, and the plan asks only whether any of them is working.
         let has_arrivals = std::mem::replace(&mut self.arrivals, cluster.arrivals()) < self.arrivals;
         let is_working = has_arrivals || ready.iter().any(|pod| pod.in_flight() > 0);
-        let is_read = self.design.objective.is_some() || !self.design.sources.iter().all(Source::is_proxy);
+        let is_read = self.design.objective.is_some()
+            || self.design.sources.iter().any(|source| !source.is_proxy() && source.aggregate.is_none());
         let progress = match (is_read, is_working) {
             (false, _) => Progress::Unknown,
             (true, false) => Progress::Idle,

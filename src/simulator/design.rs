@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::gauge::{Gauge, Metric};
+use super::query::Aggregate;
 use crate::core::{Limits, Objective, Phase, Policy, Purchase, Settings, Signal, StrategyKind};
 use crate::metrics::Statistic;
 use crate::text::{duration, number};
@@ -33,6 +34,8 @@ pub struct Source {
     pub target: f64,
     pub interval: Option<Duration>,
     pub activation: Option<f64>,
+    /// Where the pods are read through a query, and not one by one.
+    pub aggregate: Option<Aggregate>,
 }
 
 impl Source {
@@ -78,6 +81,7 @@ impl Design {
             target,
             interval: None,
             activation: None,
+            aggregate: None,
         });
         self
     }
@@ -102,11 +106,14 @@ impl Design {
             (
                 Signal {
                     activation: source.activation,
+                    is_level: source.aggregate.is_some_and(|aggregate| aggregate.is_level),
                     is_extra: self.objective.is_some(),
                     is_relative: matches!(source.metric, Metric::Cache | Metric::Latency(_)),
                     ..Signal::new(source.metric.name(), source.target)
                 },
-                Gauge::new(source.metric, source.statistic, None).every(source.interval),
+                Gauge::new(source.metric, source.statistic, None)
+                    .every(source.interval)
+                    .through(source.aggregate),
             )
         });
         let (signals, gauges) = needed.chain(own).unzip();

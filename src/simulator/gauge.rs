@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::cluster::Cluster;
 use super::pod::{Latency, Pod};
 use super::proxy::ProxyGauge;
+use super::query::{Aggregate, QueryResults};
 use crate::core::{Gap, Reading, Readings, Sample, Tail};
 use crate::metrics::{Histogram, Statistic};
 
@@ -76,6 +77,7 @@ pub struct Gauge {
     total: Sample,
     /// The proxy's count of requests at the last poll.
     arrivals: u64,
+    query: Option<(Aggregate, QueryResults)>,
 }
 
 #[derive(Default)]
@@ -102,12 +104,18 @@ impl Gauge {
             pasts: Vec::new(),
             total: Sample::default(),
             arrivals: 0,
+            query: None,
         }
     }
 
     /// With a source's own `interval`.
     pub fn every(self, interval: Option<Duration>) -> Self {
         Self { interval: interval.unwrap_or_default(), ..self }
+    }
+
+    /// With a source that is a query.
+    pub fn through(self, aggregate: Option<Aggregate>) -> Self {
+        Self { query: aggregate.map(|aggregate| (aggregate, QueryResults::default())), ..self }
     }
 
     pub fn latency(&self) -> Option<Latency> {
@@ -119,7 +127,18 @@ impl Gauge {
 
     pub fn read(&mut self, at: Duration, cluster: &Cluster) -> Readings {
         let Metric::Proxy(gauge) = self.metric else {
-            return self.read_pods(at, cluster.ready(), cluster.replicas() as usize);
+            let readings = self.read_pods(at, cluster.ready(), cluster.replicas() as usize);
+            let (Some((aggregate, results)), Readings::Pods(pods)) = (&mut self.query, &readings) else {
+                return readings;
+            };
+            let samples = || pods.iter().flatten();
+            let polled = samples().map(|sample| sample.at).max().unwrap_or(at);
+            return Readings::Total(results.read(
+                *aggregate,
+                polled,
+                samples().map(|sample| sample.value).sum(),
+                samples().count(),
+            ));
         };
         if at >= self.due {
             let has_counted = std::mem::replace(&mut self.arrivals, cluster.arrivals()) < self.arrivals;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::design::{Design, Source};
 use super::gauge::{METRICS, Metric};
 use super::proxy::ProxyGauge;
+use super::query::{Aggregate, SimpleQuery};
 use super::{Goal, Setup};
 use crate::api::manifest::{self, Manifest};
 use crate::api::{self, SourceKind};
@@ -154,16 +155,31 @@ impl Reader {
 
     fn source(&self, source: &api::Source) -> Result<Source> {
         let name = &source.query.name;
-        let metric = match source.kind {
-            SourceKind::Pod(_) | SourceKind::Orca(_) | SourceKind::Custom => self.metric(name),
-            _ => {
-                let gauge = ProxyGauge::named(name, &self.table).context(
-                    "only the engine's own metrics are simulated, and the requests at the activator or a gateway; \
-                     use a source of type pod, orca or custom, or read inferscale_activator_held_requests",
-                )?;
+        let (metric, aggregate) = match source.kind {
+            SourceKind::Pod(_) | SourceKind::Orca(_) | SourceKind::Custom => (self.metric(name), None),
+            _ if let Some(gauge) = ProxyGauge::named(name, &self.table) => {
                 ensure!(!source.is_level, "a count of requests is a total; write targetType: AverageValue");
-                Some(Metric::Proxy(gauge))
+                (Some(Metric::Proxy(gauge)), None)
             }
+            SourceKind::Prometheus(..) | SourceKind::External
+                if let Some(query) = SimpleQuery::parse(name) =>
+            {
+                let metric = self.metric(query.metric);
+                let is_counter =
+                    matches!(metric, Some(Metric::PromptTokens | Metric::GeneratedTokens | Metric::Requests));
+                let fits = query.is_rate == (is_counter && query.metric.ends_with("_total"))
+                    && !matches!(metric, Some(Metric::Latency(_)));
+                ensure!(
+                    fits || metric.is_none(),
+                    "only a gauge as it is, or the rate of a counter, is simulated in a query; use a source of type pod"
+                );
+                let absent_is_zero = query.aggregate.absent_is_zero || source.query.absent_is_zero;
+                (metric, Some(Aggregate { is_level: source.is_level, absent_is_zero, ..query.aggregate }))
+            }
+            _ => bail!(
+                "only the engine's own metrics are simulated, and the requests at the activator or a gateway; use a source of \
+                 type pod, orca or custom, a query that is the sum or avg of one such metric, or inferscale_activator_held_requests"
+            ),
         };
         let metric = metric.with_context(|| {
             let known: Vec<_> = METRICS.iter().map(|(name, _)| *name).collect();
@@ -173,13 +189,14 @@ impl Reader {
                 known.join(", ")
             )
         })?;
-        let target = source.target.meaning(metric == Metric::Cache).value(false);
+        let target = source.target.meaning(metric == Metric::Cache && aggregate.is_none()).value(false);
         Ok(Source {
             metric,
             statistic: source.query.statistic,
             target,
             interval: source.polling.interval,
             activation: source.activation,
+            aggregate,
         })
     }
 
@@ -195,7 +212,11 @@ impl Reader {
         let written = document["spec"]["metricsSources"].as_array().cloned().unwrap_or_default();
         let objective = document["spec"]["objective"].take();
         let sources = design.sources.iter().enumerate().map(|(index, source)| {
-            let same = base.design.sources.get(index).is_some_and(|old| old.metric == source.metric);
+            let same = base
+                .design
+                .sources
+                .get(index)
+                .is_some_and(|old| (old.metric, old.aggregate) == (source.metric, source.aggregate));
             // A proxy's source cannot be made up from a pod's, so it is taken from wherever it stood.
             let moved = || {
                 base.design.sources.iter().position(|old| source.is_proxy() && old.metric == source.metric)

@@ -24,6 +24,7 @@ pub mod input;
 pub mod manifest;
 mod pod;
 pub mod proxy;
+mod query;
 pub mod replay;
 pub mod report;
 pub mod search;

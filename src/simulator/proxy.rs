@@ -2,6 +2,7 @@
 
 use super::cluster::Cluster;
 use super::pod::Pod;
+use super::query::SimpleQuery;
 use crate::metrics::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,7 +16,9 @@ pub enum ProxyGauge {
 impl ProxyGauge {
     /// From a metric's name, or a query that only selects and sums it.
     pub fn named(query: &str, table: &Table) -> Option<Self> {
-        match table.meaning(bare(query)?)? {
+        let query = SimpleQuery::parse(query)
+            .filter(|query| !query.is_rate && !query.aggregate.is_mean && query.aggregate.range.is_zero())?;
+        match table.meaning(query.metric)? {
             "gateway_requests_waiting" => Some(Self::Held),
             "gateway_requests_in_flight" => Some(Self::All),
             _ => None,
@@ -35,15 +38,5 @@ impl ProxyGauge {
             Self::All => cluster.ready().iter().map(Pod::in_flight).sum(),
         };
         (cluster.held() + passed_on) as f64
-    }
-}
-
-/// The name in `sum(name{labels}) or vector(0)`, of which all else is optional.
-fn bare(query: &str) -> Option<&str> {
-    let query = query.trim().trim_end_matches("or vector(0)").trim_end();
-    let series = query.strip_prefix("sum(").map_or(Some(query), |rest| rest.strip_suffix(')'))?.trim();
-    match series.split_once('{') {
-        Some((name, labels)) => (labels.ends_with('}') && !labels.contains('{')).then_some(name),
-        None => Some(series),
     }
 }

@@ -111,8 +111,9 @@ impl PageReader {
             Reply { via: Some((candidate.raw.clone(), candidate.found.clone())), ..reply }
         };
         let progress = self.progress.read(&self.lookups.progress, &page);
+        let finished = self.lookups.progress.finished(&page);
         let replies = self.lookups.lookups.iter().zip(&mut self.meters).map(read);
-        replies.map(|reply| Reply { progress, ..reply }).collect()
+        replies.map(|reply| Reply { progress, finished, ..reply }).collect()
     }
 }
 

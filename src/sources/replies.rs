@@ -8,7 +8,7 @@ use super::{Context, Failure};
 use crate::api::{Source, WrittenTarget};
 use crate::cluster::{Member, Pod, Trouble};
 use crate::core::{Evidence, Progress, Reading, Readings, Sample, SignalLoad};
-use crate::metrics::{Absence, Found, Measure};
+use crate::metrics::{Absence, Found, Histogram, Measure};
 use crate::text::{clip, count, number};
 
 /// What one pod, or one endpoint, gave.
@@ -19,9 +19,13 @@ pub struct Reply {
     pub value: Result<f64, Failure>,
     /// The raw name that was read, and how it was found.
     pub via: Option<(String, Found)>,
-    pub(super) reading: Reading,
+    pub reading: Reading,
     /// Of the server whose page it was read from.
-    pub(super) progress: Progress,
+    pub progress: Progress,
+    /// The requests that the same server has finished since it started.
+    pub(super) finished: Option<f64>,
+    /// For a latency that is held against a limit, the requests since the page before.
+    pub timed: Option<Histogram>,
 }
 
 impl Reply {
@@ -34,6 +38,8 @@ impl Reply {
             via: None,
             reading,
             progress: Progress::Unknown,
+            finished: None,
+            timed: None,
         }
     }
 
@@ -48,7 +54,7 @@ impl Reply {
         };
         let (value, tail) = measure.against_limit.unwrap_or((measure.value, Default::default()));
         let sample = Sample { at, value, largest: measure.largest, tail, ..Sample::default() };
-        Self { reading: Ok(sample), ..Self::new(member, at, Ok(measure.value)) }
+        Self { reading: Ok(sample), timed: measure.timed, ..Self::new(member, at, Ok(measure.value)) }
     }
 
     /// A fleet total that may have left something out.

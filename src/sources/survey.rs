@@ -17,6 +17,16 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// Each pod's id, with the requests that it has finished since it started if its page gave that.
+    pub fn finished(&self) -> impl Iterator<Item = (u64, Option<f64>)> {
+        let replies = |place: usize| self.sources.iter().filter_map(move |source| source.all.get(place));
+        self.members
+            .servers
+            .iter()
+            .enumerate()
+            .map(move |(place, member)| (member.pod.id().0, replies(place).find_map(|reply| reply.finished)))
+    }
+
     pub fn snapshot(&self, target: &TargetRef, scale: &Scale, now: Duration, interval: Duration) -> Snapshot {
         let pod = |(place, Member { pod, replica }): (usize, &Member)| Pod {
             id: BuildHasherDefault::<DefaultHasher>::default().hash_one(&pod.uid),

@@ -1,6 +1,6 @@
 //! `make demo`: the main job, narrated.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -55,8 +55,12 @@ pub fn run(binary: &Path, keep: bool) -> Result<()> {
             "\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  export KUBECONFIG={}",
             client.kubeconfig.display()
         );
-        println!("  kubectl describe podautoscaler chat\n  {} explain chat", binary.display());
+        let kubectl = PathBuf::from(testbed::tool("kubectl")?.get_program());
+        let folders = [binary, &kubectl].map(|program| program.parent().unwrap_or(program).display());
+        println!("  export PATH={}:{}:$PATH", folders[0], folders[1]);
+        println!("  kubectl describe podautoscaler chat\n  inferscale explain chat");
         println!("  kubectl edit configmap chat    # change \"total\", the load");
+        println!("\ndocs/tutorial.md goes on from here.");
         loop {
             std::thread::park();
         }

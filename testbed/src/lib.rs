@@ -17,6 +17,7 @@ pub mod prometheus;
 mod relay;
 pub mod serve;
 pub mod traffic;
+pub mod usage;
 pub mod vllm;
 mod wait;
 

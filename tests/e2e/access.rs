@@ -80,7 +80,9 @@ fn a_prometheus_behind_a_password_a_tenant_and_a_certificate_scales_and_no_crede
     assert_eq!(elsewhere.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 
     let explain = |flags: &[&str]| {
-        scene.inferscale(&[&["explain", "fronted"], &LOOPBACK[..], flags].concat(), "").unwrap()
+        scene
+            .inferscale(&[&["explain", "fronted", "--arithmetic"], &LOOPBACK[..], flags].concat(), "")
+            .unwrap()
     };
     assert_has(&explain(&[]), "TokenNotSent");
     let explained = explain(&["--send-tokens"]);

@@ -123,7 +123,7 @@ fn under_a_crd_with_no_rules(crd: &str) {
     scene.until_ready("chat", 3);
     assert_has(&scene.first_reason("chat"), "totals 25");
     assert!(scene.autoscaler("chat")["status"]["decision"].is_null(), "their CRD prunes it");
-    assert_has(&scene.inferscale(&["explain", "chat"], "").unwrap(), "From this one reading");
+    assert_has(&scene.inferscale(&["explain", "chat", "--arithmetic"], "").unwrap(), "From this one reading");
 
     scene.stay(&["chat"], 3);
     let mark = scene.cluster().audit_mark().unwrap();

@@ -79,9 +79,20 @@ fn explain_shows_the_controllers_own_record_beside_each_pods_value() {
     kubectl
         .env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()))
         .env("KUBECONFIG", &scene.client.kubeconfig);
-    let text =
-        run(kubectl.args(["inferscale", "explain", "chat", "-n", "explain", "--context", "testbed"]), "")
-            .unwrap();
+    let text = run(
+        kubectl.args([
+            "inferscale",
+            "explain",
+            "chat",
+            "--arithmetic",
+            "-n",
+            "explain",
+            "--context",
+            "testbed",
+        ]),
+        "",
+    )
+    .unwrap();
     assert!(!text.contains('\u{1b}'));
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let parts = [

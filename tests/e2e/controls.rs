@@ -7,7 +7,6 @@ use testbed::manifests::{deployment, merged, pod_source, pod_template};
 use testbed::{Fault, Load};
 
 use crate::scene::*;
-use crate::stored::serving;
 
 const ALL: [&str; 4] = ["kpa", "apa", "hpa", "slo"];
 
@@ -22,7 +21,7 @@ fn one_of_each(scene: &Scene, patch: Value) {
             let spec = json!({"metricsSources": null, "observeWindowSeconds": null, "panicWindowSeconds": null, "objective": {"timeToFirstToken": "2s"}});
             manifest = merged(manifest, json!({"spec": spec}));
         }
-        scene.fleet(name, 2, &serving(4.0));
+        scene.fleet(name, 2, &Load::serving(4.0));
         scene.kubectl(&["apply", "-f", "-"], &manifest.to_string()).unwrap();
     }
 }
@@ -89,7 +88,8 @@ fn a_blind_fleet_is_raised_to_its_fallback_a_dated_schedule_opens_and_a_bad_pin_
     let scene = Scene::local("fallback", &[]);
     one_of_each(&scene, json!({"spec": {"minReplicas": 2, "fallback": {"replicas": 4, "after": "3s"}}}));
     ALL.iter().for_each(|name| drop(scene.reports(name, "ScalingActive", "MetricsAvailable")));
-    ALL.iter().for_each(|name| scene.load(name, &Load { fault: Some(Fault::Status(500)), ..serving(4.0) }));
+    ALL.iter()
+        .for_each(|name| scene.load(name, &Load { fault: Some(Fault::Status(500)), ..Load::serving(4.0) }));
     all_reach(&scene, 4);
     ALL.iter().for_each(|name| assert_has(&scene.first_reason(name), "held at 4 by the fallback"));
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod activator;
+mod adopting;
 mod aibrix;
 mod budget;
 mod chart;

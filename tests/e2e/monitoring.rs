@@ -28,6 +28,9 @@ fn every_dashboard_query_has_data_in_a_real_prometheus_and_series_go_with_their_
     crate::budget::create_budget(&scene, "dashboard", 8, &[json!({})]);
     scene.fleet("chat", 1, &Load::vllm(25.0));
     scene.create(&on_queue("chat", json!({})));
+    scene.fleet_with("slo", 1, &Load::serving(5.0), crate::controls::with_gpus("slo", 1));
+    let objective = json!({"metricsSources": null, "objective": {"timeToFirstToken": "2s"}});
+    scene.create(&merged(autoscaler("slo", "SLO", json!({})), json!({"spec": objective})));
     // A query as a label value, to show that quotes and backslashes stay text.
     let query = json!({"metricSourceType": "prometheus", "endpoint": prometheus.address, "targetMetric": r#"up{a=~"\\d"}"#, "targetValue": "1"});
     scene.fleet("blind", 1, &Load::vllm(0.0));
@@ -77,7 +80,7 @@ fn every_dashboard_query_has_data_in_a_real_prometheus_and_series_go_with_their_
 #[test]
 fn an_objective_whose_pods_all_fail_is_blind_in_each_pool_and_shows_no_share_in_time() {
     let scene = Scene::local("blind-objective", &[]);
-    let mut healthy = crate::stored::serving(20.0);
+    let mut healthy = Load::serving(20.0);
     healthy.page += "# TYPE vllm:request_success_total counter\nvllm:request_success_total {counter}\n";
     let failing = Load { fault: Some(Fault::Status(500)), ..healthy.clone() };
     scene.fleet("chat", 2, &healthy);

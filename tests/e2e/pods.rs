@@ -7,7 +7,6 @@ use testbed::Load;
 use testbed::manifests::{condition, deployment, merged};
 
 use crate::scene::*;
-use crate::stored::serving;
 
 impl Scene {
     pub fn pod_names(&self, app: &str) -> Vec<String> {
@@ -71,7 +70,7 @@ fn the_overload_beside_two_lost_pods_is_ordered_once_and_they_are_named() {
 #[test]
 fn engines_whose_gauges_are_stuck_order_nothing_and_are_named() {
     let scene = Scene::local("stalled", &[]);
-    let stuck = serving(0.0)
+    let stuck = Load::serving(0.0)
         .page
         .replace("waiting 0", "waiting 10")
         .replace("{share}", "8")

@@ -5,13 +5,12 @@ use testbed::Load;
 use testbed::manifests::{autoscaler_path, merged};
 
 use crate::scene::*;
-use crate::stored::serving;
 use crate::targets::{AIBRIX, install_kind, pods_under, workload};
 
 /// Three requests a second, of 10 to the power of `prompt` and `output` tokens. No request is seen
 /// running, so the stored costs stand.
 pub fn vllm([prompt, output]: [u32; 2]) -> Load {
-    let load = serving(3.0);
+    let load = Load::serving(3.0);
     let page = load
         .page
         .replace("running {share}", "running 0")
@@ -107,7 +106,8 @@ fn longer_prompts_grow_only_prefill_and_longer_outputs_only_decode() {
     scene.until("the status", || {
         scene.autoscaler("prompts")["status"]["prefill"]["actualScale"].as_u64() >= Some(3)
     });
-    let explained = scene.inferscale(&["explain", "prompts", "--direct", "--since", "1h"], "").unwrap();
+    let explained =
+        scene.inferscale(&["explain", "prompts", "--arithmetic", "--direct", "--since", "1h"], "").unwrap();
     println!("{explained}");
     ["The prefill pool", "prefill pool: "].iter().for_each(|part| assert_has(&explained, part));
 

@@ -81,6 +81,16 @@ impl Scene {
         Self::with(stage.cluster.client.clone(), namespace, Some(stage))
     }
 
+    /// A second view of another scene's namespace, for a thread that only watches.
+    pub fn beside(stage: Arc<Stage>, namespace: &str) -> Self {
+        Self {
+            client: stage.cluster.client.clone(),
+            namespace: namespace.to_owned(),
+            controllers: Vec::new(),
+            stage: Some(stage),
+        }
+    }
+
     fn with(client: Client, namespace: &str, stage: Option<Arc<Stage>>) -> Self {
         client.create_namespace(namespace).unwrap();
         Self { client, namespace: namespace.to_owned(), controllers: Vec::new(), stage }

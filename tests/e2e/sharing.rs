@@ -233,11 +233,19 @@ fn what_the_first_release_with_budgets_stored_opens_whole_and_moves_nothing() {
         let path = format!("{}/status", autoscaler_path(&scene.namespace, name));
         scene.client.patch(&path, &json!({"status": resource["status"]})).unwrap();
     }
+    let (upgraded, row) = (jiff::Timestamp::now().as_second(), crate::adopting::report_row(&scene, "busy"));
+    assert_eq!((&row["gpuHours"], row["problem"].is_string()), (&Value::Null, true));
     scene.start(&[]);
     for name in released.keys() {
         scene
             .until("a new checkpoint", || scene.autoscaler(name)["status"]["checkpoint"]["gpus"].is_object());
     }
+    let row = crate::adopting::report_row(&scene, "busy");
+    assert!(
+        row["from"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second() >= upgraded
+            && row["missingHours"] == 0.0,
+        "{row}"
+    );
     scene.throughout(|| {
         let sizes = ["busy", "paused", "split", "split-prefill"].map(|name| scene.replicas(name));
         assert_eq!(sizes, [5, 3, 2, 2].map(Some));

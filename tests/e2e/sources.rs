@@ -150,7 +150,7 @@ fn a_real_prometheus_answers_vectors_and_scalars_and_its_empty_result_is_not_zer
     let message = scene.reports("broken", "ScalingActive", "QueryFailed");
     assert!(message.contains("bad_data") && !message.contains("parse error"), "{message}");
     assert_has(
-        &scene.inferscale(&[&["explain", "broken"], &LOOPBACK[..]].concat(), "").unwrap(),
+        &scene.inferscale(&[&["explain", "--arithmetic", "broken"], &LOOPBACK[..]].concat(), "").unwrap(),
         "parse error",
     );
     scene.stay(&["empty", "broken"], 2);
@@ -329,7 +329,10 @@ fn tokens_and_authorities_come_from_secrets_that_the_admin_has_granted() {
     use_source(json!({}));
     scene.reaches("chat", 3);
     // An administrator can read any Secret, so the command line sends none unasked.
-    assert_has(&scene.inferscale(&["explain", "chat"], "").unwrap(), "TokenNotSent");
-    assert_has(&scene.inferscale(&["explain", "chat", "--send-tokens"], "").unwrap(), "exact name");
+    assert_has(&scene.inferscale(&["explain", "chat", "--arithmetic"], "").unwrap(), "TokenNotSent");
+    assert_has(
+        &scene.inferscale(&["explain", "chat", "--send-tokens", "--arithmetic"], "").unwrap(),
+        "exact name",
+    );
     assert!(!scene.controllers[0].process.log().contains("s3cret"));
 }

@@ -13,26 +13,6 @@ use crate::scene::*;
 /// Three resources with the status that release 0.1.0 wrote for them.
 const RELEASED: &str = include_str!("../fixtures/stored-0.1.0.json");
 
-/// Engines that serve `total` requests a second, of 1,000 tokens in and 100 out, all in time.
-pub fn serving(total: f64) -> Load {
-    let mut page = String::new();
-    for (kind, name, value) in [
-        ("gauge", "num_requests_running", "{share}"),
-        ("gauge", "num_requests_waiting", "0"),
-        ("gauge", "kv_cache_usage_perc", "{share}e-1"),
-        ("counter", "prompt_tokens_total", "{counter}e3"),
-        ("counter", "generation_tokens_total", "{counter}e2"),
-    ] {
-        page += &format!("# TYPE vllm:{name} {kind}\nvllm:{name} {value}\n");
-    }
-    let name = "vllm:time_to_first_token_seconds";
-    page += &format!("# TYPE {name} histogram\n");
-    for series in ["_bucket{le=\"1\"}", "_bucket{le=\"2.5\"}", "_bucket{le=\"+Inf\"}", "_count", "_sum"] {
-        page += &format!("{name}{series} {{counter}}\n");
-    }
-    Load { total, page, ..Load::default() }
-}
-
 /// Creates the released resource of that name, status and all.
 fn restore(scene: &Scene, name: &str, spec: Value) {
     let resource = serde_json::from_str::<Value>(RELEASED).unwrap()[name].take();
@@ -53,7 +33,7 @@ fn has_decided(scene: &Scene, name: &str) {
 #[test]
 fn what_the_last_release_stored_is_picked_up_and_moves_nothing() {
     let mut scene = Scene::bare(Stage::shared(), "upgraded");
-    scene.fleet("slo", 4, &serving(34.0));
+    scene.fleet("slo", 4, &Load::serving(34.0));
     // These servers report percentages, and now so low a one that it could be a ratio.
     scene.fleet_with("percent", 1, &Load::gauge("vllm:kv_cache_usage_perc", 1.9), labelled("vllm"));
     scene.fleet("asleep", 0, &Load::vllm(0.0));
@@ -77,7 +57,7 @@ fn what_the_last_release_stored_is_picked_up_and_moves_nothing() {
 #[test]
 fn refusals_at_a_capped_queue_are_demand_and_misses() {
     let mut scene = Scene::bare(Stage::shared(), "refusing");
-    let mut load = serving(34.0);
+    let mut load = Load::serving(34.0);
     load.page += "vllm:admission_rejections_total{reason=\"max_num_queued_reqs\"} {counter}\n";
     scene.fleet("slo", 4, &load);
     scene.load("slo", &Load { startup_seconds: 600.0, ..load });
@@ -92,7 +72,7 @@ fn refusals_at_a_capped_queue_are_demand_and_misses() {
 fn what_was_learnt_outlives_a_typo_an_outage_and_a_freeze_but_not_its_target() {
     let (mut scene, relay) = relayed("learnt");
     scene.controllers.clear();
-    scene.fleet("slo", 4, &serving(34.0));
+    scene.fleet("slo", 4, &Load::serving(34.0));
     restore(&scene, "slo", json!({}));
     scene.start_as(&relay.kubeconfig, &[]);
     has_decided(&scene, "slo");
@@ -127,7 +107,7 @@ fn what_was_learnt_outlives_a_typo_an_outage_and_a_freeze_but_not_its_target() {
     scene.stay(&["slo"], 4);
     is_as_before(&scene);
 
-    scene.fleet("other", 2, &serving(4.0));
+    scene.fleet("other", 2, &Load::serving(4.0));
     scene.edit("slo", json!({"spec": {"scaleTargetRef": {"name": "other"}}}));
     scene.until("a fresh start", || costs(&scene).is_null());
     scene.stay(&["other"], 2);

@@ -11,7 +11,6 @@ use testbed::{Load, free_port};
 
 use crate::pods::{never_starting, waiting};
 use crate::scene::*;
-use crate::stored::serving;
 
 /// SLO, down to zero after `idle`, with a source on each activator.
 pub fn resting(activators: &[Activator], idle: &str) -> Value {
@@ -64,7 +63,7 @@ fn slo_rests_at_zero_and_what_an_activator_holds_sizes_the_first_order() {
     let activator =
         Activator::start(BINARY.as_ref(), &nowhere, &flags.iter().map(String::as_str).collect::<Vec<_>>())
             .unwrap();
-    scene.fleet("chat", 1, &serving(0.0));
+    scene.fleet("chat", 1, &Load::serving(0.0));
     scene.create(&resting(std::slice::from_ref(&activator), "2s"));
     scene.reports("chat", "ValidSpec", "Valid");
     scene.reaches("chat", 0);
@@ -110,7 +109,7 @@ fn ask(activator: &Activator) -> TcpStream {
 fn requests_too_short_for_any_gauge_keep_the_model_up() {
     let scene = Scene::local("brief", &["--allow-endpoint", "127.0.0.0/8"]);
     each_behind_an_activator(&scene.server("upstream", &Load::default()), |name, strategy, activator| {
-        scene.fleet(name, 1, &serving(0.0));
+        scene.fleet(name, 1, &Load::serving(0.0));
         scene.create(&resting_under(strategy, name, activator, "8s"));
         for _ in 0..20 {
             drop(ask(activator).read(&mut [0]));
@@ -128,7 +127,7 @@ fn one_reply_that_outlasts_the_cooldown_keeps_the_model_up() {
     let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
     each_behind_an_activator(&upstream.local_addr().unwrap().to_string(), |name, strategy, activator| {
         let client = ask(activator);
-        scene.fleet(name, 1, &serving(0.0));
+        scene.fleet(name, 1, &Load::serving(0.0));
         scene.create(&resting_under(strategy, name, activator, "2s"));
         scene.reports(name, "ScalingActive", "MetricsAvailable");
         (0..2).for_each(|_| scene.stay(&[name], 1));
@@ -141,7 +140,7 @@ fn one_reply_that_outlasts_the_cooldown_keeps_the_model_up() {
 fn a_woken_pod_in_a_crash_loop_is_named_and_goes_once_its_client_has_left() {
     let scene = Scene::local("futile", &["--allow-endpoint", "127.0.0.0/8"]);
     each_behind_an_activator(&format!("127.0.0.1:{}", free_port().unwrap()), |name, strategy, activator| {
-        scene.fleet(name, 0, &never_starting(serving(0.0)));
+        scene.fleet(name, 0, &never_starting(Load::serving(0.0)));
         // A window before a scale-up does not hold for the first replica.
         let slow = json!({"spec": {"behavior": {"scaleUp": {"stabilizationWindowSeconds": 3600}}}});
         scene.create(&merged(resting_under(strategy, name, activator, "2s"), slow));

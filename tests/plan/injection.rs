@@ -336,6 +336,7 @@ impl Trial {
                 Health::Lost => world.now >= *in_service + 30.0,
                 Health::Stalled => world.now >= *working + 60.0 && !world.serves(pod),
                 Health::Failing => pod.failing_until > 0.0,
+                Health::Asleep => seen.progress == Progress::Asleep,
                 Health::Starting | Health::InService => world.now >= pod.failing_until || any_late,
             };
             if !is_true {

@@ -261,3 +261,37 @@ fn a_fleet_that_never_had_a_request_shrinks_once_it_has_been_watched() {
     let mut rig = Rig { state: OnePool::default(), ..ten_at(0.0) };
     assert_eq!((rig.after(280), rig.after(600)), (10, 1));
 }
+
+#[test]
+fn each_request_is_counted_once_with_the_late_ones_through_failed_scrapes() {
+    let (mut rig, mut counted) = (ten_at(4.0), [0.0; 2]);
+    let truth = |rig: &Rig| {
+        rig.world.pods.iter().fold([0.0; 2], |sum, pod| [sum[0] + pod.page.requests, sum[1] + pod.page.late])
+    };
+    watch(&mut rig, 10, |_| 4.0, |_| {});
+    let before = truth(&rig);
+    for round in 0..600 {
+        if round % 50 == 10 {
+            rig.mute(0..3, 9.0);
+        }
+        let served = watch(&mut rig, 0, |_| 4.0, |_| {}).served.unwrap();
+        rig.world.load = if (100..150).contains(&round) { 18.0 } else { 4.0 };
+        rig.world.advance(2.0);
+        counted = [counted[0] + served.requests, counted[1] + served.late.unwrap()];
+    }
+    let [requests, late] = [0, 1].map(|place| truth(&rig)[place] - before[place]);
+    assert!(
+        late > 1000.0
+            && (counted[0] / requests - 1.0).abs() < 0.005
+            && (counted[1] / late - 1.0).abs() < 0.02,
+        "{counted:?} for {requests} and {late}"
+    );
+}
+
+#[test]
+fn a_shadow_keeps_its_headroom_beside_a_real_fleet_that_is_never_late() {
+    let after_six_hours = |imagined| {
+        watch(&mut ten_at(4.0), 6 * 3600, |_| 4.0, |snapshot| snapshot.workload.imagined = imagined).headroom
+    };
+    assert!(after_six_hours(Some(5)) == 1.25 && after_six_hours(None) < 1.23);
+}

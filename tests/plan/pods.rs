@@ -215,3 +215,21 @@ fn a_fleet_whose_pods_have_all_begun_to_crash_is_blind_and_stays() {
         assert_eq!(sizes(rig.run(600)), [4], "{strategy:?}");
     }
 }
+
+#[test]
+fn a_sleeping_pod_is_no_capacity_and_one_replica_is_ordered_beside_it() {
+    for strategy in every_strategy() {
+        let mut rig = Rig::quick(strategy, 4, 3.8);
+        rig.run(900);
+        (rig.world.pods[0].hung_until, rig.world.pods[0].page) = (FOREVER, Default::default());
+        for _ in 0..900 {
+            rig.world.advance(2.0);
+            let mut snapshot = rig.snapshot();
+            snapshot.pods[0].progress = Progress::Asleep;
+            let desired = rig.state.plan(&rig.policy, &snapshot).desired;
+            rig.scale(desired);
+        }
+        let awake = rig.world.replicas - 1;
+        assert!((4..=4 + u32::from(strategy.takes_objective())).contains(&awake), "{strategy:?}: {awake}");
+    }
+}

@@ -7,6 +7,38 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No inferscale process is deciding, so replicas stay as they are.
+      # The short window ends an alert soon after its cause. The cap lets a loose objective fire too, and the last
+      # line keeps a few late requests of a quiet model from waking anyone.
+      - alert: InferscaleErrorBudgetFastBurn
+        expr: |
+          sum by (namespace, name) (rate(inferscale_autoscaler_late_requests_total[1h]))
+            / sum by (namespace, name) (rate(inferscale_autoscaler_requests_total[1h]))
+            > clamp_max(14.4 * (1 - max by (namespace, name) (inferscale_autoscaler_objective_share)), 0.5)
+          and
+          sum by (namespace, name) (rate(inferscale_autoscaler_late_requests_total[5m]))
+            / sum by (namespace, name) (rate(inferscale_autoscaler_requests_total[5m]))
+            > clamp_max(14.4 * (1 - max by (namespace, name) (inferscale_autoscaler_objective_share)), 0.5)
+          and
+          sum by (namespace, name) (increase(inferscale_autoscaler_late_requests_total[1h])) >= 10
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} spends its error budget over 14 times as fast as it may; run inferscale explain."
+      - alert: InferscaleErrorBudgetBurn
+        expr: |
+          sum by (namespace, name) (rate(inferscale_autoscaler_late_requests_total[6h]))
+            / sum by (namespace, name) (rate(inferscale_autoscaler_requests_total[6h]))
+            > clamp_max(6 * (1 - max by (namespace, name) (inferscale_autoscaler_objective_share)), 0.5)
+          and
+          sum by (namespace, name) (rate(inferscale_autoscaler_late_requests_total[30m]))
+            / sum by (namespace, name) (rate(inferscale_autoscaler_requests_total[30m]))
+            > clamp_max(6 * (1 - max by (namespace, name) (inferscale_autoscaler_objective_share)), 0.5)
+          and
+          sum by (namespace, name) (increase(inferscale_autoscaler_late_requests_total[6h])) >= 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has spent its error budget 6 times as fast as it may for hours."
       - alert: InferscaleBlind
         expr: max by (namespace, name, metric) (inferscale_autoscaler_blind) == 1
         for: 10m

@@ -7,6 +7,11 @@
   (dict "apiGroup" "leaderworkerset.x-k8s.io" "resource" "leaderworkersets")
   (dict "apiGroup" "orchestration.aibrix.ai" "resource" "rayclusterfleets")
   (dict "apiGroup" "orchestration.aibrix.ai" "resource" "stormservices")
+  (dict "apiGroup" "production-stack.vllm.ai" "resource" "vllmruntimes")
+  (dict "apiGroup" "kaito.sh" "resource" "inferencesets")
+  (dict "apiGroup" "disaggregatedset.x-k8s.io" "resource" "disaggregatedsetrolescalers")
+  (dict "apiGroup" "nvidia.com" "resource" "dynamographdeploymentscalingadapters")
+  (dict "apiGroup" "workloads.x-k8s.io" "resource" "rolebasedgroupscalingadapters")
 ) .Values.rbac.extraTargets -}}
 - {apiGroups: [autoscaling.aibrix.ai], resources: [podautoscalers], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

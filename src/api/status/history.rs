@@ -19,6 +19,8 @@ const KEPT_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// Steps in one direction within this time of the first are one entry.
 const RUN: SignedDuration = SignedDuration::from_mins(5);
 const REASON_LENGTH: usize = 300;
+/// The bytes of an entry with no reason.
+const SHORTEST_ENTRY: usize = 60;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
@@ -28,7 +30,7 @@ pub struct Change {
     pub from: i32,
     /// The replicas after its last step.
     pub to: i32,
-    /// The arithmetic of its last step.
+    /// The arithmetic of its last step. It is empty where the status had no room for it.
     pub reason: Arc<str>,
     /// Whether it was the prefill pool that changed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -87,6 +89,16 @@ pub fn record(history: &mut Vec<Change>, mut change: Change) {
         history
             .remove((0..history.len() - NEWEST).min_by(|a, b| weight(a).total_cmp(&weight(b))).unwrap_or(0));
     }
+}
+
+/// Frees that many bytes if it can, oldest first: by emptying reasons, and if that is too little by dropping entries.
+pub(super) fn shorten(history: &mut Vec<Change>, mut bytes: usize) {
+    for change in history.iter_mut() {
+        if bytes > 0 {
+            bytes = bytes.saturating_sub(std::mem::take(&mut change.reason).len());
+        }
+    }
+    history.drain(..bytes.div_ceil(SHORTEST_ENTRY).min(history.len().saturating_sub(NEWEST)));
 }
 
 #[cfg(test)]

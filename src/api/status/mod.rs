@@ -6,6 +6,7 @@ pub mod hold;
 mod mix;
 mod plan;
 mod stored;
+mod usage;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
@@ -14,12 +15,15 @@ use serde::{Deserialize, Serialize};
 pub use self::decision::{Advice, Decision, PodReplies, Rule, Step};
 pub use self::mix::MixStatus;
 pub use self::plan::SloStatus;
+pub use self::usage::UsageRecord;
 use super::PREFILL_POOL;
 use super::budget::Share;
 use crate::core::Bounds;
 
 /// AIBrix's CRD refuses a longer history.
 pub const HISTORY_LENGTH: usize = 5;
+/// Every watcher of the resource gets the whole status at each write.
+const MOST_BYTES: usize = 16_000;
 
 /// What the autoscaler sees and does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -69,6 +73,10 @@ pub struct Status {
     /// Up to 40 changes of the replicas in the last week, oldest first. The smallest go first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<history::Change>,
+    /// GPU time, cost and requests for each of the last 62 days, in a versioned form that `inferscale report` reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub usage: Option<serde_json::Value>,
     /// AIBrix's forecast. It is accepted, and cleared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
@@ -144,9 +152,16 @@ fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 }
 
 impl Status {
-    /// The status of a stored resource. One that cannot be read is as good as none: it is rewritten.
+    /// The status of a stored resource. One that cannot be read is rewritten, and only its usage is kept.
     pub fn of(resource: &serde_json::Value) -> Self {
-        Self::deserialize(&resource["status"]).unwrap_or_default()
+        let usage = || Self { usage: resource["status"].get("usage").cloned(), ..Self::default() };
+        Self::deserialize(&resource["status"]).unwrap_or_else(|_| usage())
+    }
+
+    /// Keeps the status under [`MOST_BYTES`], by leaving out the arithmetic of the oldest changes.
+    pub fn fit(&mut self) {
+        let bytes = serde_json::to_vec(self).map_or(0, |json| json.len());
+        history::shorten(&mut self.changes, bytes.saturating_sub(MOST_BYTES));
     }
 
     /// Where a CRD prunes `changes`, or an earlier release wrote the status, the last five stand in.

@@ -1,8 +1,8 @@
 //! Any kind with a `scale` subresource, which says where its replicas are and which pods are its own.
 
-use super::groups::is_leader;
+use super::groups::{by_group, is_leader};
 use super::interface::{Ownership, Removal, TargetKind};
-use crate::cluster::ReplicaTemplate;
+use crate::cluster::{ReplicaTemplate, Selector};
 
 pub const KIND: TargetKind = TargetKind {
     matches: |_| true,
@@ -12,10 +12,11 @@ pub const KIND: TargetKind = TargetKind {
     ownership: Ownership::AllSelected,
     replicas: |_| None,
     selector: |_, published| published,
+    written_selector: |spec| Selector::from_json(&spec["selector"]),
     serves: is_leader,
     removal: Removal::Unknown,
     surge: |_| None,
-    group_pods: |_, pods| pods.into_iter().map(|pod| vec![pod]).collect(),
+    group_pods: |_, pods| by_group(pods),
     template: |spec| {
         spec["template"]["spec"]["containers"].is_array().then(|| ReplicaTemplate::of_pod(&spec["template"]))
     },

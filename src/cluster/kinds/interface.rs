@@ -23,8 +23,10 @@ pub struct TargetKind {
     /// Its replicas, if they are known without reading the `scale` subresource.
     pub replicas: fn(&Workload) -> Option<u32>,
     /// Selects all its pods, given the selector that the `scale` subresource publishes.
-    /// If this gives nothing, `spec.selector` is used.
+    /// If this gives nothing, the written one is used.
     pub selector: fn(&TargetRef, Option<Selector>) -> Option<Selector>,
+    /// The selector that its spec gives, if the spec has this kind's shape.
+    pub written_selector: fn(&Value) -> Option<Selector>,
     /// Whether a pod takes requests, and so has metrics to read.
     pub serves: fn(&Pod) -> bool,
     /// Groups the serving pods into what one more replica would add.

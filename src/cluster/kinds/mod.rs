@@ -7,10 +7,11 @@ mod interface;
 mod leader_worker_set;
 mod ray_cluster_fleet;
 mod replica_set;
+mod role_adapter;
 mod stateful_set;
 mod storm_service;
 
-pub use groups::{GROUP_SET, group_of};
+pub use groups::{group_of, set_of};
 pub use interface::{Ownership, Pods, Removal, TargetKind};
 use kube::api::DynamicObject;
 
@@ -25,6 +26,7 @@ const ALL: &[TargetKind] = &[
     leader_worker_set::KIND,
     storm_service::KIND,
     ray_cluster_fleet::KIND,
+    role_adapter::KIND,
     generic::KIND,
 ];
 
@@ -39,6 +41,7 @@ impl From<DynamicObject> for Workload {
     fn from(object: DynamicObject) -> Self {
         Self {
             template: ALL.iter().find_map(|kind| (kind.template)(&object.data["spec"])),
+            selector: ALL.iter().find_map(|kind| (kind.written_selector)(&object.data["spec"])),
             surge: ALL.iter().find_map(|kind| (kind.surge)(&object.data["spec"])),
             roles: ALL.iter().find_map(|kind| (kind.roles)(&object)).unwrap_or_default(),
             ..Self::from_common_fields(object)

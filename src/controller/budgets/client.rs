@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::cached::CachedBudget;
 use super::messages;
-use crate::api::budget::Terms;
+use crate::api::budget::{GpuKind, Terms};
 use crate::cluster::{Members, Scale};
 use crate::controller::Shared;
 use crate::controller::autoscaler::Autoscaler;
@@ -37,6 +37,13 @@ pub struct SeenPool<'a> {
     pub pool: &'a PoolReconciler,
     pub reading: &'a PoolReading,
     pub phase: Phase,
+}
+
+impl<'a> SeenPool<'a> {
+    /// `kind` is what the pool's budget counts, if it has one.
+    pub fn input(&self, kind: Option<&GpuKind>) -> PoolInput<'a> {
+        PoolInput { name: &self.pool.name, phase: self.phase, seen: self.reading.observation(kind) }
+    }
 }
 
 type Naming<'a> = [(&'a CachedBudget, &'a Terms)];
@@ -75,10 +82,8 @@ impl BudgetClient {
             .for_each(|uid| shared.ledgers.withdraw(uid, member));
         self.was_member &= budgets.denied.is_some();
 
-        let input = |place: usize| {
-            let (seen, kind) = (&pools[place], enrolments[place].ledger.map(|ledger| &naming[ledger].1.kind));
-            PoolInput { name: &seen.pool.name, phase: seen.phase, seen: seen.reading.observation(kind) }
-        };
+        let input =
+            |place: usize| pools[place].input(enrolments[place].ledger.map(|ledger| &naming[ledger].1.kind));
         let (inputs, now) =
             (&(0..pools.len()).map(input).collect::<Vec<_>>(), shared.context.started.elapsed());
         let plans = match &budgets.denied {
@@ -104,7 +109,7 @@ impl BudgetClient {
                 let message =
                     format!("{denied}. Until then, it does not grow past what its budget last granted");
                 let condition = ConditionState::no("BudgetUnreadable", message);
-                report.budget = Some(BudgetReport { membership: None, condition });
+                report.budget = Some(BudgetReport { membership: None, condition, gpu_price: None });
                 let plans = plan(model, inputs, now, BudgetInput::UnreadableBudget);
                 for (plan, report) in plans.iter().zip(&mut report.pools) {
                     let mut steps = plan.proposal.iter().flat_map(|proposal| &proposal.steps);

@@ -30,7 +30,11 @@ pub fn membership(
         let names = first_few(naming.iter().map(|(budget, _)| budget.name.as_str()));
         let message =
             format!("its pods do not run on the nodes of GPUBudget {names}, and so are not limited");
-        return BudgetReport { membership: None, condition: ConditionState::yes("OnOtherNodes", message) };
+        return BudgetReport {
+            membership: None,
+            condition: ConditionState::yes("OnOtherNodes", message),
+            gpu_price: None,
+        };
     };
     let ((CachedBudget { name, .. }, terms), ledger) = (naming[first], &ledgers[first]);
     let shares = |place: usize| {
@@ -72,7 +76,11 @@ pub fn membership(
         let parts = joined.map(|place| format!("in GPUBudget {}: {}", naming[place].0.name, share_in(place)));
         ConditionState::yes("Member", parts.collect::<Vec<_>>().join("; "))
     };
-    BudgetReport { membership: Some(Membership { name: name.clone(), share: share_in(first) }), condition }
+    BudgetReport {
+        membership: Some(Membership { name: name.clone(), share: share_in(first) }),
+        condition,
+        gpu_price: terms.price_per_hour,
+    }
 }
 
 pub fn shortage(

@@ -1,4 +1,4 @@
-//! Names the pods that are failing, lost or stalled.
+//! Names the pods that are failing, lost, stalled or asleep.
 
 use crate::cluster::{Members, Pod};
 use crate::controller::condition::ConditionState;
@@ -23,6 +23,7 @@ pub fn condition(members: &Members, health: &[Health]) -> ConditionState {
         ("PodsFailing", failing, failure.unwrap_or_default()),
         ("PodsLost", those(Health::Lost), lost),
         ("PodsStalled", those(Health::Stalled), stalled),
+        ("PodsAsleep", those(Health::Asleep), "asleep: holding GPUs, and serving nothing until woken".into()),
     ];
     let found: Vec<_> = kinds.iter().filter(|(_, pods, _)| !pods.is_empty()).collect();
     let Some((reason, ..)) = found.first() else {

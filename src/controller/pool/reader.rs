@@ -30,15 +30,23 @@ pub struct RoundInput<'a> {
 }
 
 impl RoundInput<'_> {
+    /// Whether the autoscaler moves nothing, by its own annotation or because the whole controller is a shadow.
+    pub fn is_shadow(&self) -> bool {
+        self.shared.shadow || self.autoscaler.is_shadow()
+    }
+
     pub fn now(&self) -> Duration {
         self.tick.saturating_duration_since(self.shared.context.started)
     }
 }
 
 /// A pool's workload and pods.
+#[derive(Clone)]
 pub struct Located {
     pub view: View,
     pub members: Members,
+    /// It is a shadow, and another autoscaler counts the same pods.
+    pub has_senior: bool,
     /// Changes when earlier lists of its pods turn out to have been stale.
     epoch: u64,
 }
@@ -51,6 +59,14 @@ pub struct Gathered {
     pub policy: Arc<Policy>,
     /// Its pods whose node has been given notice.
     pub leaving: Vec<NameHash>,
+    pub has_senior: bool,
+}
+
+impl Gathered {
+    pub fn located(&self) -> Located {
+        let (view, members) = (self.view.clone(), self.survey.members.clone());
+        Located { view, members, has_senior: self.has_senior, epoch: self.snapshot.epoch }
+    }
 }
 
 /// Reads a pool's sources, under one version of the resource.
@@ -70,17 +86,22 @@ pub async fn locate(
     watches.autoscalers.check(namespace)?;
     let view = target.view(shared).await?;
     let reference = &target.reference;
-    if let Some(senior) = watches.senior_to(autoscaler, reference, &view.workload) {
+    let senior = watches.senior_to(autoscaler, reference, &view.workload);
+    if let Some(senior) = senior.as_ref().filter(|_| !autoscaler.is_shadow()) {
         let message =
             format!("PodAutoscaler {senior} is older and already scales {reference}; delete one of the two");
         return Err(Trouble::new(DUPLICATE, message).into());
     }
     let (members, epoch) = watches.members(namespace, reference, &view.scale)?;
-    let per_replica = members.per_replica(&view.scale).gpus();
+    let devices = members.per_replica(&view.scale);
+    let per_replica = devices.gpus();
+    if view.scale.template.is_none() && view.scale.replicas > 0 && members.fleet.ready > 0 {
+        target.last_replica = devices;
+    }
     report.fleet = Some(members.fleet);
     report.gpus = Some(Gpus { held: members.held.gpus(), ordered: 0, per_replica });
     report.set_replicas(view.scale.replicas);
-    Ok(Located { view, members, epoch })
+    Ok(Located { view, members, epoch, has_senior: senior.is_some() })
 }
 
 impl SourceReader {
@@ -105,7 +126,7 @@ impl SourceReader {
         &mut self,
         round: RoundInput<'_>,
         target: &mut Target,
-        Located { view: View { scale: before, .. }, members, epoch }: Located,
+        Located { view: View { scale: before, .. }, members, epoch, has_senior }: Located,
         report: &mut PoolReport,
     ) -> Result<Gathered, Stale> {
         let RoundInput { shared, autoscaler, tick } = round;
@@ -146,6 +167,7 @@ impl SourceReader {
             snapshot: Snapshot { epoch, ..snapshot },
             policy: self.policy.clone(),
             leaving,
+            has_senior,
         })
     }
 }

@@ -21,6 +21,7 @@ use crate::controller::shadow::Shadow;
 use crate::controller::store::Stale;
 use crate::controller::target::Target;
 use crate::core::{NameHash, Observation, OscillationDetector, PoolGpus, PoolLayout, Proposal};
+use crate::sources::Survey;
 
 const NO_SCHEDULE_WAKES: &str = "spec.schedules: no window is left that would wake the workload, so a minimum of 0 \
     acts as 1; extend a schedule's endDate, or add a fleet-total source";
@@ -74,6 +75,31 @@ impl PoolReading {
             Self::Gathered(read) => Some((&read.view.scale, &read.survey.members)),
             Self::Located(found) => Some((&found.view.scale, &found.members)),
             _ => None,
+        }
+    }
+
+    pub fn survey(&self) -> Option<&Survey> {
+        if let Self::Gathered(read) = self { Some(&read.survey) } else { None }
+    }
+
+    /// Every pod that it has, the terminating ones included, if that is known.
+    pub fn pods(&self) -> Option<impl Iterator<Item = &Arc<Pod>>> {
+        let lists = match self {
+            Self::Orphaned(pods) => [&pods[..], &[]],
+            _ => self.workload().map(|(_, members)| [&members.all[..], &members.terminating])?,
+        };
+        Some(lists.into_iter().flatten())
+    }
+
+    /// What a budget is told of a shadow's pool: the real pods, which it has no say over.
+    pub fn as_unmanaged(&self) -> Self {
+        match self {
+            Self::Gathered(read) if read.has_senior => Self::Orphaned(Vec::new()),
+            Self::Gathered(read) => Self::Located(Box::new(read.located())),
+            Self::Located(found) => Self::Located(found.clone()),
+            Self::Orphaned(pods) => Self::Orphaned(pods.clone()),
+            Self::Unreadable => Self::Unreadable,
+            Self::Abandoned => Self::Abandoned,
         }
     }
 
@@ -191,7 +217,10 @@ impl PoolReconciler {
             self.notes = WorkloadNotes { uid: Some(uid.clone()), ..WorkloadNotes::default() };
             self.shadow.restart();
         }
-        read.snapshot.workload.imagined = round.shared.shadow.then(|| self.shadow.replicas(*replicas));
+        if !round.is_shadow() {
+            self.shadow.restart();
+        }
+        read.snapshot.workload.imagined = round.is_shadow().then(|| self.shadow.replicas(*replicas));
         if config.purchase.is_some() {
             let (supply, members) = (&mut read.snapshot.workload.supply, &read.survey.members);
             supply.can_choose =
@@ -249,7 +278,7 @@ impl PoolReconciler {
             return Ok(());
         };
         let (Gathered { view, survey, policy, .. }, target) = (read, &target.reference);
-        if proposal.desired < proposal.current && !shared.shadow {
+        if proposal.desired < proposal.current && !round.is_shadow() {
             Box::pin(shared.watches.confirm_members(&autoscaler.namespace, target, &view.scale)).await?;
         }
         self.abandoned = AbandonedRounds::default();
@@ -260,7 +289,7 @@ impl PoolReconciler {
             self.shadow.restart();
             return Ok(());
         };
-        if shared.shadow && self.shadow.follow(round.now(), proposal.desired, view.scale.replicas) {
+        if round.is_shadow() && self.shadow.follow(round.now(), proposal.desired, view.scale.replicas) {
             self.shadow.log(autoscaler, &self.name, view.scale.replicas, &decision);
         }
 
@@ -297,7 +326,11 @@ impl PoolReconciler {
             None => ConditionState::yes("NoOscillation", "the fleet does not keep reversing direction"),
         };
         report.drains = self.notes.draining.check(shared, &autoscaler.namespace, config, &survey.members);
-        if !shared.shadow {
+        if round.is_shadow() {
+            // What others write while it is a shadow is not held against them once it is live.
+            self.notes.actor = Actor::default();
+            report.sole_writer = ConditionState::yes("Shadow", "a shadow writes no replicas, so others may");
+        } else {
             let hpa = shared.watches.hpa_on(&autoscaler.namespace, target);
             report.sole_writer = self.notes.actor.writers.check(round.now(), target, view, hpa);
         }
@@ -324,7 +357,7 @@ impl PoolReconciler {
         let (RoundInput { shared, autoscaler, .. }, Some(target)) = (round, &mut self.target) else { return };
         let (WorkloadNotes { actor, capacity, .. }, members) = (&mut self.notes, &survey.members);
         let (namespace, now) = (autoscaler.namespace.as_str(), round.now());
-        if !shared.shadow {
+        if !round.is_shadow() {
             let victims = &[&victims[..], leaving].concat();
             let follows_costs = members.follows_our_costs(&target.reference);
             let preferences = Preferences {

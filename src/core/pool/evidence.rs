@@ -20,7 +20,7 @@ pub enum Evidence {
     Silent { loaded: bool },
     /// Its gauges are stuck, so its load is unknown. It keeps its place, and orders nothing.
     Stalled,
-    /// Its load is in the others' readings. It keeps its place, but is no capacity.
+    /// It is lost or asleep. Its load is in the others' readings. It keeps its place, but is no capacity.
     Lost,
     /// It is Ready, but has never given a value. It has no load, and keeps its place.
     Unproven,
@@ -222,7 +222,7 @@ impl PodHistory {
                 pod.been_ready && matches!(health, Health::InService | Health::Stalled)
             };
             serving += u32::from(replica.iter().zip(own).any(serves));
-            lost += u32::from(own.iter().all(|health| *health == Health::Lost));
+            lost += u32::from(own.iter().all(|health| health.is_out_of_service()));
             failing += u32::from(own.contains(&Health::Failing));
         }
         let usable = snapshot.workload.replicas.saturating_sub(lost);
@@ -288,7 +288,7 @@ impl Past {
         self.vouched_for &= health == Health::InService;
         match verdict.reading {
             _ if matches!(health, Health::Starting | Health::Failing) => Evidence::Starting,
-            _ if health == Health::Lost => Evidence::Lost,
+            _ if health.is_out_of_service() => Evidence::Lost,
             _ if health == Health::Stalled => Evidence::Stalled,
             Ok(sample) => {
                 self.has_answered = true;

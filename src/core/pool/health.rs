@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::core::{Gap, Lifecycle, Pod, Progress, Reading};
 
-/// How long a pod must be both silent and not Ready before it counts as lost.
+/// How long a pod must be asleep, or both silent and not Ready, before it counts as no capacity.
 pub const LOST_AFTER: Duration = Duration::from_secs(30);
 /// How long an engine must show work and make no progress before it counts as stalled.
 pub const STALLED_AFTER: Duration = Duration::from_secs(60);
@@ -17,9 +17,17 @@ pub enum Health {
     /// It has served, and nothing shows that it has stopped for good. It may be silent or restarting.
     InService,
     Lost,
+    Asleep,
     Stalled,
     /// It is in a crash loop, or its image cannot be pulled.
     Failing,
+}
+
+impl Health {
+    /// Whether the pod keeps its place although it is no capacity, so that another must be ordered beside it.
+    pub fn is_out_of_service(self) -> bool {
+        matches!(self, Self::Lost | Self::Asleep)
+    }
 }
 
 /// What is remembered of one pod, in order to judge its health.
@@ -31,6 +39,7 @@ pub struct HealthRecord {
     /// Since when it has been silent and not Ready.
     missing_since: Option<Duration>,
     frozen_since: Option<Duration>,
+    asleep_since: Option<Duration>,
 }
 
 impl HealthRecord {
@@ -52,7 +61,12 @@ impl HealthRecord {
         self.frozen_since = match pod.progress {
             Progress::Frozen => self.frozen_since.or(Some(now)),
             Progress::Unknown => self.frozen_since,
-            Progress::Idle | Progress::Working => None,
+            Progress::Idle | Progress::Working | Progress::Asleep => None,
+        };
+        self.asleep_since = match pod.progress {
+            Progress::Asleep => self.asleep_since.or(Some(now)),
+            Progress::Unknown => self.asleep_since,
+            _ => None,
         };
         let has_lasted = |since: Option<Duration>, span| since.is_some_and(|since| since + span <= now);
 
@@ -64,6 +78,8 @@ impl HealthRecord {
             Health::Failing
         } else if !self.has_served {
             Health::Starting
+        } else if has_lasted(self.asleep_since, LOST_AFTER) {
+            Health::Asleep
         } else if has_lasted(self.missing_since, LOST_AFTER) {
             Health::Lost
         } else if pod.progress == Progress::Frozen && has_lasted(self.frozen_since, STALLED_AFTER) {

@@ -23,7 +23,6 @@ use self::draft::Draft;
 use self::field::ReadTracker;
 pub use self::field::{Level, Note};
 use crate::api::manifest;
-use crate::files;
 use crate::text::clip;
 
 #[derive(Debug)]
@@ -33,27 +32,6 @@ pub struct Conversion {
     /// YAML, unless a note is an error.
     pub manifest: Option<String>,
     pub notes: Vec<Note>,
-}
-
-/// The objects of a YAML or JSON stream, with those of a `List` taken out of it.
-pub fn objects(text: &str) -> Result<Vec<Value>> {
-    let mut objects = Vec::new();
-    for mut document in files::yaml_documents::<Value>(text)? {
-        let item_kind = kind(&document).strip_suffix("List").map(str::to_owned);
-        match (item_kind, document.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take)) {
-            (Some(item_kind), Some(items)) => objects.extend(items.into_iter().map(|mut item| {
-                // The API server leaves these out of the items of a typed list.
-                if let Some(fields) = item.as_object_mut() {
-                    fields.entry("kind").or_insert_with(|| item_kind.as_str().into());
-                    fields.entry("apiVersion").or_insert_with(|| document["apiVersion"].clone());
-                }
-                item
-            })),
-            _ => objects.push(document),
-        }
-    }
-    objects.retain(|object| !object.is_null());
-    Ok(objects)
 }
 
 /// One conversion for each autoscaler among `objects`, and the origins of the objects that are passed over.

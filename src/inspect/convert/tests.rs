@@ -3,6 +3,7 @@ use testbed::manifests::merged;
 
 use super::Level::{Dropped, Error, Note, Warning};
 use super::*;
+use crate::files::objects;
 
 fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap()

@@ -35,6 +35,7 @@ fn each_engine_answers_the_logical_queue() {
         ),
         ("xllm", "num_waiting_requests 3"),
         ("tgi", "tgi_queue_size 3"),
+        ("tei", "te_queue_size 3"),
         ("llama.cpp", "llamacpp:requests_deferred 3"),
     ];
     for (engine, page) in pages {
@@ -49,6 +50,19 @@ fn a_throughput_gauge_falls_back_on_its_counters_rate() {
         read_all(&table(), &Query::named("avg_prompt_throughput_toks_per_s"), Some("vllm"), &pages),
         Ok(290.0)
     );
+}
+
+#[test]
+fn sglangs_tokens_count_as_they_are_made_where_it_shows_that() {
+    let page = |decoded: u32| {
+        format!(
+            "sglang:generation_tokens_total 70\nsglang:realtime_tokens_total{{mode=\"prefill_compute\"}} {}\n\
+             sglang:realtime_tokens_total{{mode=\"decode\"}} {decoded}\n",
+            9 * decoded
+        )
+    };
+    let query = Query::named("generation_tokens_total");
+    assert_eq!(read_all(&table(), &query, Some("sglang"), &[&page(100), &page(600)]), Ok(50.0));
 }
 
 #[test]

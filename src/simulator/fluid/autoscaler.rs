@@ -8,10 +8,11 @@ use crate::core::{
     self, BudgetInput, Lifecycle, MAIN_POOL, ModelState, Observation, PoolGpus, PoolInput, Progress,
     Readings, Sample, Snapshot, plan,
 };
-use crate::simulator::design::Design;
+use crate::simulator::design::{Design, Source};
 use crate::simulator::gauge::Metric;
 use crate::simulator::pod::Latency;
 use crate::simulator::proxy::ProxyGauge;
+use crate::simulator::query::QueryResults;
 use crate::simulator::replay::Score;
 use crate::simulator::{MAX_REPLICAS, Setup};
 
@@ -22,6 +23,7 @@ pub fn score_design(load: &FluidLoad, setup: &Setup, design: &Design, initial: u
     let ((policy, _), mut state) = (design.wiring(), ModelState::default());
     let mut snapshot = Snapshot { interval: Duration::from_secs_f64(ROUND_SECONDS), ..Snapshot::default() };
     snapshot.workload.startup = Some(Duration::from_secs_f64(setup.startup_seconds));
+    let mut results: Vec<_> = design.sources.iter().map(|_| QueryResults::default()).collect();
     load.run(setup, initial.min(design.limits.max).max(design.limits.min), |seconds, fleet, served| {
         let (now, ready) = (Duration::from_secs_f64(seconds), fleet.ready().count as usize);
         (snapshot.now, snapshot.date) = (now, design.start.saturating_add(now).unwrap_or(design.start));
@@ -36,9 +38,16 @@ pub fn score_design(load: &FluidLoad, setup: &Setup, design: &Design, initial: u
             lifecycle: Lifecycle::Normal,
             progress: if replica < ready { progress } else { Progress::Unknown },
         }));
-        let read = |metric| Readings::Total(Ok(Sample::new(now, total(metric, setup, fleet, served))));
+        let read = |(source, results): (&Source, &mut QueryResults)| {
+            let sum = total(source.metric, setup, fleet, served);
+            Readings::Total(
+                source
+                    .aggregate
+                    .map_or(Ok(Sample::new(now, sum)), |aggregate| results.read(aggregate, now, sum, ready)),
+            )
+        };
         snapshot.readings.clear();
-        snapshot.readings.extend(design.sources.iter().map(|source| read(source.metric)));
+        snapshot.readings.extend(design.sources.iter().zip(&mut results).map(read));
         let seen = Observation::Read { policy: &policy, snapshot: &snapshot, gpus: PoolGpus::default() };
         let pools = [PoolInput { name: MAIN_POOL, phase: design.phase, seen }];
         let proposal = plan(&mut state, &pools, now, BudgetInput::NoBudget).swap_remove(0).proposal;

@@ -1,25 +1,19 @@
-//! A report as one HTML page, with no script and nothing to fetch.
+//! A comparison as an HTML page.
 
-use super::plot::{Line, Plot};
 use super::table::COLUMNS;
 use super::{Comparison, Moment, Row, RowKind};
+use crate::page::{self, Level, Line, Plot, TableRow, escape};
 use crate::text::number;
 
-const STYLE: &str = include_str!("page.css");
 /// How many colours the style sheet has for autoscalers.
 const COLOURS: usize = 6;
 
 impl Comparison {
     pub fn to_html(&self) -> String {
-        let title = escape(&format!("Simulated autoscaling: {}", self.load.name));
-        let conditions: String = self
-            .conditions()
-            .iter()
-            .map(|(label, text)| format!("<dt>{label}</dt><dd>{}</dd>", escape(text)))
-            .collect();
-        let notes: String = self.notes.iter().map(|note| format!("<li>{}</li>", escape(note))).collect();
-        let header: String = COLUMNS.iter().map(|name| format!("<th scope=\"col\">{name}</th>")).collect();
-        let rows: String = self.rows.iter().enumerate().map(|(index, row)| table_row(index, row)).collect();
+        let conditions = page::definitions(self.conditions());
+        let notes = page::list(&self.notes);
+        let table =
+            page::table(&COLUMNS, self.rows.iter().enumerate().map(|(index, row)| table_row(index, row)));
         let key = |(index, row): (usize, &Row)| {
             let (class, name) = (class(index, row), escape(&row.name));
             format!(
@@ -33,28 +27,12 @@ impl Comparison {
             })
             .collect();
         let plots = self.plots();
-        format!(
-            r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>
-{STYLE}{toggles}</style>
-<body>
-<h1>{title}</h1>
-<dl>{conditions}</dl>
-<ul>{notes}</ul>
-<div class="wide"><table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table></div>
-<p class="legend">{legend}</p>
-{plots}
-<footer>All figures come from a model of the engine, not from a cluster. GPU-hours include starting and
-draining pods. Written by <code>inferscale simulate</code>.</footer>
-</body>
-</html>
-"#
-        )
+        let body = format!(
+            r#"{conditions}{notes}{table}<p class="legend">{legend}</p>
+{plots}<footer>All figures come from a model of the engine, not from a cluster. GPU-hours include starting and
+draining pods. Written by <code>inferscale simulate</code>.</footer>"#
+        );
+        page::document(&format!("Simulated autoscaling: {}", self.load.name), &toggles, &body)
     }
 
     fn plots(&self) -> String {
@@ -64,10 +42,11 @@ draining pods. Written by <code>inferscale simulate</code>.</footer>
                 seconds: load.seconds,
                 step_seconds: load.step_seconds,
                 logarithmic: limit.is_some(),
-                limit,
+                limit: limit.map(|value| Level { name: "objective", value }),
                 lines,
+                ..Plot::default()
             };
-            format!("<h2>{title}</h2>\n<div class=\"wide\">{}</div>\n", plot.to_svg(title))
+            plot.to_html(title)
         };
         let lines = |value: fn(&Moment) -> Option<f64>| {
             let line = |(index, row)| Line {
@@ -98,16 +77,12 @@ fn class(index: usize, row: &Row) -> String {
     }
 }
 
-fn table_row(index: usize, row: &Row) -> String {
+fn table_row(index: usize, row: &Row) -> TableRow {
     let [_, figures @ ..] = row.cells();
-    let figures = figures.map(|figure| format!("<td>{}</td>", escape(&figure))).concat();
-    let verdict = if row.meets_objective { "met" } else { "missed" };
     let (class, name, description) = (class(index, row), escape(&row.name), escape(&row.description));
-    format!(
-        r#"<tr class="{verdict}"><th scope="row"><i class="{class}"></i>{name}<small>{description}</small></th>{figures}</tr>"#
-    )
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    TableRow {
+        class: if row.meets_objective { "met" } else { "missed" },
+        heading: format!(r#"<i class="{class}"></i>{name}<small>{description}</small>"#),
+        cells: figures.into(),
+    }
 }

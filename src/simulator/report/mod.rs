@@ -2,7 +2,6 @@
 
 mod findings;
 mod html;
-mod plot;
 mod recording;
 mod table;
 

@@ -78,7 +78,7 @@ fn the_page_keeps_a_users_text_as_text_and_plots_even_one_request() {
     let traffic = Traffic::of([Request { at: 0.0, prompt: 0, output: 0 }]);
     let page = report("</title><script>alert(\"x\")</script>", &traffic, &Setup::default()).to_html();
     assert!(page.contains("&lt;script&gt;alert(&quot;x&quot;)") && !page.contains("<script"));
-    assert_eq!(page.matches("<svg").count(), 3);
+    assert_eq!(page.matches("<figure").count(), 3);
     assert!(
         !page.contains("NaN")
             && !page.contains("inf ")

@@ -36,6 +36,9 @@ pub async fn answer(world: Arc<World>, pod: Arc<PodId>, request: Request<Incomin
             complete(world, pod, &part, request).await
         };
     }
+    if part.load.endpoint.as_ref().is_some_and(|(_, own)| own != path) {
+        return Some(reply(404, "not found"));
+    }
     let page = || part.rendered.clone().unwrap_or_else(|| part.fill(&part.load.page));
     Some(match &part.fault {
         None => {

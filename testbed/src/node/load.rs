@@ -21,6 +21,8 @@ pub struct Load {
     pub capacity: Option<usize>,
     /// The bearer token that every request must carry.
     pub token: Option<String>,
+    /// The one port and path at which the page is served. Otherwise it is at every declared port, under any path.
+    pub endpoint: Option<(u16, String)>,
     /// What the first pods to become ready do instead, in that order.
     pub faults: Vec<Fault>,
     /// What the remaining pods do instead.
@@ -52,6 +54,26 @@ impl Load {
             page: format!("# TYPE {name} gauge\n{name}{{model_name=\"m\"}} {{share}}\n"),
             ..Self::default()
         }
+    }
+
+    /// Engines that serve `total` requests a second, of 1,000 tokens in and 100 out, all in time.
+    pub fn serving(total: f64) -> Self {
+        let mut page = String::new();
+        for (kind, name, value) in [
+            ("gauge", "num_requests_running", "{share}"),
+            ("gauge", "num_requests_waiting", "0"),
+            ("gauge", "kv_cache_usage_perc", "{share}e-1"),
+            ("counter", "prompt_tokens_total", "{counter}e3"),
+            ("counter", "generation_tokens_total", "{counter}e2"),
+        ] {
+            page += &format!("# TYPE vllm:{name} {kind}\nvllm:{name} {value}\n");
+        }
+        let name = "vllm:time_to_first_token_seconds";
+        page += &format!("# TYPE {name} histogram\n");
+        for series in ["_bucket{le=\"1\"}", "_bucket{le=\"2.5\"}", "_bucket{le=\"+Inf\"}", "_count", "_sum"] {
+            page += &format!("{name}{series} {{counter}}\n");
+        }
+        Self { total, page, ..Self::default() }
     }
 
     /// A page in vLLM's names, with `total` requests waiting.

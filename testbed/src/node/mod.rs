@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerPort, Pod};
 use kube::api::{Api, DeleteParams, Patch, PatchParams};
 use kube::runtime::watcher::{self, Event};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub use self::container::run_engine;
 pub use self::launched::Launcher;
 pub use self::load::{Fault, Load};
 pub(crate) use self::world::lock;
-pub use self::world::{Counts, PodId, Renderer, World};
+pub use self::world::{Counts, LOAD_ANNOTATION, PodId, Renderer, World};
 use crate::Options;
 use crate::serve::serve;
 
@@ -178,8 +178,13 @@ impl Node {
 
         lock(&self.addresses).insert(address.into(), id.clone());
         let mut listeners = JoinSet::new();
-        let ports = spec.containers.into_iter().flat_map(|container| container.ports).flatten();
-        for port in ports.filter(|_| self.options.shared_port.is_none()).collect::<Vec<_>>() {
+        let ports = match self.world.load(&id.namespace, &id.app).and_then(|load| load.endpoint.clone()) {
+            Some((port, _)) => {
+                vec![ContainerPort { container_port: port.into(), ..ContainerPort::default() }]
+            }
+            None => spec.containers.into_iter().flat_map(|container| container.ports).flatten().collect(),
+        };
+        for port in ports.into_iter().filter(|_| self.options.shared_port.is_none()) {
             match TcpListener::bind((address, port.container_port as u16)).await {
                 Ok(listener) => drop(
                     listeners.spawn(self.clone().listen(listener, port.name.as_deref() == Some("https"))),

@@ -13,6 +13,9 @@ use kube::runtime::{WatchStreamExt, watcher};
 
 use super::{Fault, Launcher, Load};
 
+/// Names the load of a pod whose labels are not a test's to choose.
+pub const LOAD_ANNOTATION: &str = "testbed/load";
+
 /// A pod's namespace, `app` label and name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodId {
@@ -25,7 +28,12 @@ impl PodId {
     pub fn of(pod: &k8s_openapi::api::core::v1::Pod) -> Self {
         Self {
             namespace: pod.namespace().unwrap_or_default(),
-            app: pod.labels().get("app").cloned().unwrap_or_default(),
+            app: pod
+                .annotations()
+                .get(LOAD_ANNOTATION)
+                .or(pod.labels().get("app"))
+                .cloned()
+                .unwrap_or_default(),
             name: pod.name_any(),
         }
     }

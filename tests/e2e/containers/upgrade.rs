@@ -6,7 +6,6 @@ use testbed::{Load, repository};
 
 use super::cluster::*;
 use crate::scene::*;
-use crate::stored::serving;
 
 const NAMES: [&str; 4] = ["kpa", "apa", "hpa", "slo"];
 
@@ -24,7 +23,7 @@ fn an_upgrade_a_rollback_and_an_uninstall_move_no_replica() {
         scene.fleet(name, 3, &Load { jitter: 0.05, ..Load::vllm(27.0) });
         scene.create(&quick(name, strategy, pod_source(QUEUE, "10")));
     });
-    scene.fleet("slo", 3, &serving(25.0));
+    scene.fleet("slo", 3, &Load::serving(25.0));
     let objective = json!({"spec": {"metricsSources": null, "objective": {"timeToFirstToken": "2s"}}});
     scene.create(&merged(autoscaler("slo", "SLO", json!({})), objective));
     let has_costs = || scene.autoscaler("slo")["status"]["decision"]["plan"]["learnt"]["costs"].is_object();

@@ -9,7 +9,6 @@ use testbed::{Load, repository};
 use super::cluster::{Activator, restrict};
 use super::workloads::{annotate, apply_zero_sample, confined, service};
 use crate::scene::*;
-use crate::stored::serving;
 
 const PAUSED: &str = "autoscaling.aibrix.ai/paused";
 
@@ -39,7 +38,7 @@ fn two_activators_wake_a_workload_and_lose_nothing_in_a_rolling_update() {
     let scene = Scene::anywhere("waking");
     restrict(&scene.client, "waking");
     scene.create(&service("chat"));
-    scene.fleet_with("chat", 0, &Load { startup_seconds: 3.0, ..serving(0.0) }, confined());
+    scene.fleet_with("chat", 0, &Load { startup_seconds: 3.0, ..Load::serving(0.0) }, confined());
     let activator = Activator::install(&scene);
     apply_zero_sample(&scene, &repository(""), "15s");
     scene.reports("chat", "Ready", "Active");

@@ -137,7 +137,7 @@ fn the_controller_scales_real_servers_up_on_their_queue_and_down_when_it_empties
         });
         scene.until_ready("chat", 3);
         scene.stay(&["chat"], 3);
-        let explained = scene.inferscale(&["explain", "chat"], "").unwrap();
+        let explained = scene.inferscale(&["explain", "chat", "--arithmetic"], "").unwrap();
         println!("{explained}");
         assert_eq!(explained.matches("llamacpp:requests_deferred").count(), 3, "{explained}");
         wanted.store(false, Ordering::Relaxed);

@@ -63,7 +63,7 @@ fn the_cheapest_pool_grows_first_the_next_takes_what_it_cannot_place_and_gives_i
     println!("ordered from the next pool after {:.1?}", began.elapsed());
     pool.until_ready("chat", 4);
     assert_has(&pool.reports("chat", "CapacityAvailable", "OtherPoolsHaveRoom"), "cheap pool: ");
-    for command in [&["status"][..], &["explain", "chat"]] {
+    for command in [&["status"][..], &["explain", "chat", "--arithmetic"]] {
         assert_has(&pool.inferscale(command, "").unwrap(), "it has no room for more");
     }
 

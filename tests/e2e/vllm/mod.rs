@@ -2,6 +2,7 @@
 //! runs these, one at a time.
 
 mod objective;
+mod report;
 mod traffic;
 mod variants;
 mod zero;

@@ -42,7 +42,7 @@ fn slo_learns_an_unhit_batch_limit_and_a_cached_prefix_and_keeps_its_objective_t
     let mut traffic = traffic(&scene, lengths);
     traffic.add_arrivals(move |at| capacity * (0.5 + ((at - 100.0) / 240.0).clamp(0.0, 1.0)));
     let learnt = || {
-        let explained = scene.inferscale(&["explain", "chat"], "").unwrap();
+        let explained = scene.inferscale(&["explain", "chat", "--arithmetic"], "").unwrap();
         println!("{}", &explained[explained.find("The controller's decision").unwrap()..]);
         scene.autoscaler("chat")["status"]["decision"]["plan"]["sizing"]["requestsPerSecondPerReplica"]
             .as_f64()

@@ -3,6 +3,7 @@
 use super::headroom::RoundLateness;
 use super::intervals::Interval;
 use super::timed::Timed;
+use crate::core::usage::Served;
 use crate::core::{Objective, Partner};
 
 const RECENT_SECONDS: f64 = 60.0;
@@ -29,6 +30,8 @@ impl Latencies {
 #[derive(Clone, Debug, Default)]
 pub struct Lateness {
     recent: Latencies,
+    /// The last round's part of those.
+    round: Latencies,
     /// On pods that no further replica would have relieved.
     unavoidable: Latencies,
     /// A long prompt makes others queue behind it, and so is seldom among those. These times show it.
@@ -42,11 +45,12 @@ pub struct Lateness {
 }
 
 impl Lateness {
-    /// A client waits for both pools, so the `other` pool's time comes off the limit on the first token.
+    /// Begins a round. A client waits for both pools, so the `other` pool's time comes off the limit on the first token.
     pub fn hold_against(&mut self, objective: &Objective, other: &Partner) {
         let limits = [objective.time_to_first_token, objective.time_per_output_token];
         let [first_token, pace] = limits.map(|limit| limit.unwrap_or(Objective::LONGEST).as_secs_f64());
         self.limits = [first_token - other.first_token_seconds, pace];
+        self.round = Latencies::default();
         self.unqueued_limits = [first_token - other.unqueued_seconds, pace];
     }
 
@@ -68,6 +72,7 @@ impl Lateness {
         self.prefills.add(&interval.prefills);
         for (place, timed) in [first_tokens, interval.paces].iter().enumerate() {
             self.recent.0[place].add(timed);
+            self.round.0[place].add(timed);
             if is_unavoidable[place] {
                 self.unavoidable.0[place].add(timed);
             }
@@ -77,6 +82,18 @@ impl Lateness {
     /// The share of recent requests that were late; `None` if there were none.
     pub fn late_share(&self) -> Option<f64> {
         (self.recent.0[0].count >= 1.0).then(|| self.recent.late_share(self.limits))
+    }
+
+    /// The requests of the round. One that is late in both ways counts twice, unless all are late.
+    pub fn served(&self) -> Served {
+        let ([recent, round], limits) = ([self.recent.0, self.round.0], self.limits);
+        let [first_tokens, paces] =
+            [0, 1].map(|place| recent[place].late_among(&round[place], limits[place]));
+        // Some engines time each token, and not each request.
+        let requests_a_pace =
+            if recent[1].count > 0.0 { (recent[0].count / recent[1].count).min(1.0) } else { 0.0 };
+        let most = round[0].count.max(round[1].count * requests_a_pace);
+        Served { requests: round[0].count, late: Some((first_tokens + paces * requests_a_pace).min(most)) }
     }
 
     pub fn late_first_tokens(&self) -> f64 {

@@ -208,6 +208,7 @@ impl Slo {
                 .late_share()
                 .filter(|_| seen.pods.answered > 0)
                 .map(|late| 1.0 - late),
+            served: (seen.pods.answered > 0).then(|| self.lateness.served()),
             as_partner: Partner {
                 is_short: self.is_short,
                 is_behind: self.is_short || is_queueing || (seen.pods.answered == 0 && current > 0),
@@ -249,7 +250,8 @@ impl Slo {
         }
         self.observed_seconds += seen.seconds;
         let outcome = self.lateness.settle(seen.seconds);
-        if !is_excused {
+        // A shadow's fleet serves nothing, so the real one's lateness says nothing of its headroom.
+        if !is_excused && round.snapshot.workload.imagined.is_none() {
             let supply = self.supply_clock.supply(self.startup_seconds());
             self.headroom.follow(seen.seconds, outcome, objective, supply);
         }

@@ -50,6 +50,16 @@ impl Timed {
         tail.max((mean - limit) / (upper - limit)).min(1.0)
     }
 
+    /// How many of a `part` of these requests took longer than `limit`. The buckets settle that for most of them.
+    /// The others are too few to estimate from, and so are taken to be late as often as their like in the whole.
+    pub fn late_among(&self, part: &Self, limit: f64) -> f64 {
+        let unsure =
+            |one: &Self| if limit < self.bounds[0] { one.count } else { one.maybe_late } - one.surely_late;
+        let share =
+            (self.late_share(limit) * self.count - self.surely_late) / unsure(self).max(f64::MIN_POSITIVE);
+        part.surely_late + share.clamp(0.0, 1.0) * unsure(part)
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.count += other.count;
         self.seconds += other.seconds;

@@ -1,140 +1,16 @@
-//! Why an autoscaler is at its size, and what would move it.
+//! What would have to change for a fleet to grow, and to shrink.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::api::DynamicObject;
-use serde::Serialize;
 
-use super::list;
-use super::look::{Look, SourceLook, look};
-use crate::api::status::{
-    Advice, Decision, Gpus, Membership, MixStatus, PoolStatus, Rule, Status, history::Change,
-};
-use crate::api::{Config, Metadata, PoolConfig, Problem};
+use crate::api::status::{Advice, Decision, Rule};
+use crate::api::{Config, PoolConfig};
 use crate::core::{Hold, ceil};
-use crate::sources::Context;
 use crate::text::{duration, number, seconds};
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Explanation {
-    pub namespace: String,
-    pub name: String,
-    pub target: Option<String>,
-    pub strategy: Option<String>,
-    pub replicas: Option<u32>,
-    pub ready: Option<u32>,
-    /// What stops the autoscaler, or stopped this command from reading the pods.
-    pub problems: Vec<String>,
-    pub sources: Vec<SourceLook>,
-    pub decision: Option<Decision>,
-    /// `controller`, or `explain` where the status has no record for the present spec.
-    pub decided_by: Option<&'static str>,
-    pub decision_age_seconds: u32,
-    pub to_move: Vec<String>,
-    pub conditions: Vec<Condition>,
-    pub gpus: Option<Gpus>,
-    pub budget: Option<Membership>,
-    pub prefill: Option<PoolStatus>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mix: Option<MixStatus>,
-    /// The one whose window is open.
-    pub schedule: Option<String>,
-    /// Those of the span that was asked for, if one was.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub changes: Option<Vec<Change>>,
-}
-
-/// Every autoscaler of a namespace, or of all; with a `name`, those that have it.
-pub async fn explain_all(
-    context: &Arc<Context>,
-    namespace: Option<&str>,
-    name: Option<&str>,
-    since: Option<Duration>,
-) -> Result<Vec<Explanation>> {
-    let chosen = list::named(&context.api, namespace, name).await?;
-    Ok(stream::iter(chosen).map(|resource| explain(context, resource, since)).buffered(8).collect().await)
-}
-
-async fn explain(
-    context: &Arc<Context>,
-    DynamicObject { metadata, data, .. }: DynamicObject,
-    since: Option<Duration>,
-) -> Explanation {
-    let (config, findings) = Config::parse(&Metadata::of(&metadata), &data["spec"]);
-    let (namespace, status) = (metadata.namespace.unwrap_or_default(), Status::of(&data));
-    let observed =
-        status.condition("Ready").is_some_and(|ready| ready.observed_generation == metadata.generation);
-    let now = Timestamp::now();
-    let changes = since.map(|span| {
-        let is_recent =
-            |change: &Change| now.duration_since(change.time.0).as_secs_f64() <= span.as_secs_f64();
-        status.known_changes().into_iter().filter(is_recent).collect()
-    });
-    let mut out = Explanation {
-        gpus: status.gpus,
-        budget: status.budget.clone(),
-        prefill: status.prefill.clone(),
-        mix: status.mix.clone(),
-        schedule: config.as_ref().and_then(|config| Some(config.main().limits.at(now).schedule?.to_string())),
-        changes,
-        name: metadata.name.unwrap_or_default(),
-        target: config.as_ref().map(|config| {
-            config.main().target.to_string()
-                + if config.main().purchase.is_some() { " and its variants" } else { "" }
-        }),
-        strategy: data["spec"]["scalingStrategy"].as_str().map(str::to_owned),
-        problems: findings.errors.iter().map(Problem::to_string).collect(),
-        namespace,
-        ..Explanation::default()
-    };
-    if !observed {
-        out.problems.push("no controller has reported on this spec yet; is inferscale running, and watching this namespace?".into());
-    }
-    if let Some(config) = &config {
-        let recorded = status.decision.clone().filter(|_| observed);
-        let stopped = ["AbleToScale", "ScalingActive"]
-            .iter()
-            .filter_map(|kind| status.condition(kind))
-            .any(|one| observed && one.status != "True" && one.reason != "Paused");
-        let mut looks = look(context, &out.namespace, config, status.restore(Some(config))).await.into_iter();
-        let with_variants = |mut main: Look, others: std::vec::IntoIter<Result<Look, _>>| {
-            for (other, _) in others.zip(config.pools().skip(1)).filter(|(_, pool)| pool.purchase.is_some()) {
-                other.into_iter().for_each(|other| main.add_pods_of(other));
-            }
-            main
-        };
-        match looks.next().expect("a main pool").map(|main| with_variants(main, looks)) {
-            Ok(look) => {
-                (out.replicas, out.ready, out.sources) =
-                    (Some(look.replicas), Some(look.ready), look.sources);
-                (out.decision, out.decided_by) =
-                    if stopped { (None, None) } else { (Some(look.decision), Some("explain")) };
-            }
-            Err(trouble) => out.problems.push(trouble.message),
-        }
-        if let Some((decision, time)) = recorded.zip(status.decision_time) {
-            (out.decision, out.decided_by) = (Some(decision), Some("controller"));
-            out.decision_age_seconds =
-                Timestamp::now().duration_since(time.0).as_secs().try_into().unwrap_or(0);
-        }
-        out.to_move = out
-            .decision
-            .as_ref()
-            .map(|decision| to_move_model(config, decision, out.decision_age_seconds))
-            .unwrap_or_default();
-    }
-    out.conditions = status.conditions;
-    out
-}
-
 /// With variants, the sizes in the advice are the model's, in replicas of the main pool.
-fn to_move_model(config: &Config, decision: &Decision, age: u32) -> Vec<String> {
+pub fn to_move_model(config: &Config, decision: &Decision, age: u32) -> Vec<String> {
     let Some(part) = decision.steps.iter().position(|step| step.rule == Rule::Mix) else {
         return to_move(config.main(), decision, age);
     };
@@ -149,7 +25,6 @@ fn to_move_model(config: &Config, decision: &Decision, age: u32) -> Vec<String> 
     to_move(&model, &whole, age)
 }
 
-/// What would have to change for the fleet to grow, and to shrink.
 fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
     let bounds = config.limits.at(Timestamp::now());
     if let Some(hold) = bounds.hold {
@@ -257,6 +132,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::api::Metadata;
 
     /// What would move a fleet of 5 whose load asks for `wanted`, under an objective and under a target.
     fn advice(wanted: u32, rule: &str, seconds_left: Option<u32>) -> [Vec<String>; 2] {

@@ -1,0 +1,190 @@
+//! Turns the pods of successive rounds into the usage between them.
+//!
+//! The time up to which all is counted is stored with the totals. A new process goes on from there, so it counts
+//! nothing twice, and it fills the gap from the times at which the pods got their nodes.
+
+use super::Usage;
+
+/// A longer gap may hide pods that came and went, and is left out as missing.
+const LONGEST_GAP_SECONDS: f64 = 900.0;
+/// Requests are counted between two pages of a pod that are at most this far apart.
+const LONGEST_SILENCE_SECONDS: f64 = 120.0;
+
+/// A pod that has a node.
+#[derive(Clone, Copy, Debug)]
+pub struct PodUsage {
+    /// When it got the node, in seconds since 1970.
+    pub since: f64,
+    pub gpus: f64,
+    /// Its part of one replica.
+    pub replicas: f64,
+    pub price_per_hour: Option<f64>,
+}
+
+/// The requests of one round.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Served {
+    pub requests: f64,
+    /// Nothing without an objective.
+    pub late: Option<f64>,
+}
+
+/// Who sets the replicas.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Scaling,
+    /// It is paused, pinned or cannot act.
+    Held,
+    Shadow {
+        proposed_gpus: f64,
+    },
+}
+
+pub struct RoundUsage<'a> {
+    /// In seconds since 1970.
+    pub now: f64,
+    pub pods: &'a [PodUsage],
+    /// Nothing if they could not be counted.
+    pub served: Option<Served>,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct UsageMeter {
+    /// The time up to which all is counted, and the GPUs that were held then.
+    pub last: Option<(f64, f64)>,
+    /// Whether the last round was this process's own, and its requests were counted.
+    is_reading: bool,
+}
+
+impl UsageMeter {
+    pub fn resume(through: f64, gpus: f64) -> Self {
+        Self { last: Some((through, gpus)), is_reading: false }
+    }
+
+    /// The usage since the last round, unless that is too long ago or the clock has gone back.
+    pub fn measure(&mut self, RoundUsage { now, pods, served, mode }: RoundUsage) -> Option<Usage> {
+        if self.last.is_some_and(|(then, _)| (0.0..LONGEST_GAP_SECONDS).contains(&(then - now))) {
+            return None;
+        }
+        let was_reading = std::mem::replace(&mut self.is_reading, served.is_some());
+        let (then, gpus_then) = self.last.replace((now, pods.iter().map(|pod| pod.gpus).sum()))?;
+        let seconds = Some(now - then).filter(|seconds| (0.0..=LONGEST_GAP_SECONDS).contains(seconds))?;
+
+        let mut usage = Usage { seconds, ..Usage::default() };
+        pods.iter().for_each(|pod| usage.add_pod(pod, now - pod.since.clamp(then, now)));
+        usage.add_departed(pods, gpus_then, then);
+        let is_whole = served.is_some() && was_reading && seconds <= LONGEST_SILENCE_SECONDS;
+        usage.blind_seconds = if is_whole { 0.0 } else { seconds };
+        let Served { requests, late } = served.unwrap_or_default();
+        (usage.requests, usage.late_requests) = (requests, late.unwrap_or_default());
+        usage.unjudged_requests = if late.is_some() { 0.0 } else { requests };
+        match mode {
+            Mode::Scaling => {}
+            Mode::Held => (usage.held_seconds, usage.held_gpu_seconds) = (seconds, usage.gpu_seconds),
+            Mode::Shadow { proposed_gpus } => {
+                (usage.shadow_seconds, usage.shadow_gpu_seconds) = (seconds, usage.gpu_seconds);
+                usage.proposed_gpu_seconds = proposed_gpus * seconds;
+            }
+        }
+        Some(usage)
+    }
+}
+
+impl Usage {
+    fn add_pod(&mut self, pod: &PodUsage, seconds: f64) {
+        self.gpu_seconds += pod.gpus * seconds;
+        self.replica_seconds += pod.replicas * seconds;
+        match pod.price_per_hour {
+            Some(price) => self.cost += price * seconds / 3600.0,
+            None => self.unpriced_gpu_seconds += pod.gpus * seconds,
+        }
+    }
+
+    /// Pods that have gone leave no trace. Each is taken to have lasted until a newer pod took its place, or
+    /// else for half of the span, and to have been like those that are left.
+    fn add_departed(&mut self, pods: &[PodUsage], gpus_then: f64, then: f64) {
+        let (newer, older): (Vec<_>, Vec<&PodUsage>) = pods.iter().partition(|pod| pod.since > then);
+        let mut departed = gpus_then - older.iter().map(|pod| pod.gpus).sum::<f64>();
+        let mut gpu_seconds = 0.0;
+        for pod in newer {
+            let replaced = pod.gpus.min(departed).max(0.0);
+            gpu_seconds += replaced * (pod.since - then).min(self.seconds);
+            departed -= replaced;
+        }
+        gpu_seconds += departed.max(0.0) * self.seconds / 2.0;
+        let unknown = PodUsage { since: then, gpus: 1.0, replicas: 0.0, price_per_hour: None };
+        let like = pods.iter().find(|pod| pod.gpus > 0.0).unwrap_or(&unknown);
+        self.add_pod(like, gpu_seconds / like.gpus);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn measure(meter: &mut UsageMeter, now: f64, since: &[f64]) -> Option<Usage> {
+        let pod =
+            |since: &f64| PodUsage { since: *since, gpus: 2.0, replicas: 1.0, price_per_hour: Some(36.0) };
+        let pods: Vec<_> = since.iter().map(pod).collect();
+        meter.measure(RoundUsage { now, pods: &pods, served: Some(Served::default()), mode: Mode::Scaling })
+    }
+
+    #[test]
+    fn a_gap_is_filled_from_the_pods_own_times_and_its_requests_are_missing() {
+        // Two pods of two GPUs were counted up to 1000, and it is now 1100.
+        for (since, pod_seconds) in [
+            (&[0.0, 0.0][..], 200.0),
+            (&[0.0, 0.0, 1080.0], 220.0),
+            (&[0.0, 1080.0], 200.0),
+            (&[0.0], 150.0),
+            (&[0.0, 5000.0], 200.0),
+        ] {
+            let usage = measure(&mut UsageMeter::resume(1000.0, 4.0), 1100.0, since).unwrap();
+            assert_eq!(
+                [usage.gpu_seconds, usage.replica_seconds, (usage.cost * 100.0).round(), usage.blind_seconds],
+                [2.0 * pod_seconds, pod_seconds, pod_seconds, 100.0],
+                "{since:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_long_gap_is_missing_and_a_clock_that_goes_back_counts_nothing_twice() {
+        let mut meter = UsageMeter::resume(0.0, 2.0);
+        let seconds = [5000.0, 5002.0, 4990.0, 5004.0, 10.0, 12.0]
+            .map(|now| measure(&mut meter, now, &[0.0]).map(|usage| usage.seconds));
+        assert_eq!(seconds, [None, Some(2.0), None, Some(2.0), None, Some(2.0)]);
+    }
+
+    #[test]
+    fn any_number_of_crashes_keeps_the_total_within_a_percent_of_the_pods_lifetimes() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let lives: Vec<_> = (0..30)
+                .map(|_| (6000.0 * random.f64(), 300.0 + 900.0 * random.f64()))
+                .map(|(at, life)| (at, at + life))
+                .collect();
+            let (mut running, mut down_until) = ((UsageMeter::default(), 0.0), 0.0);
+            let mut stored = running;
+            for now in (0..=7400).step_by(2).map(f64::from) {
+                if now < 7200.0 && random.u32(..200) == 0 {
+                    let meter = stored.0.last.map(|(through, gpus)| UsageMeter::resume(through, gpus));
+                    (running, down_until) = ((meter.unwrap_or_default(), stored.1), now + 20.0);
+                }
+                if now >= down_until {
+                    let since: Vec<_> = lives
+                        .iter()
+                        .filter(|life| (life.0..life.1).contains(&now))
+                        .map(|life| life.0)
+                        .collect();
+                    running.1 += measure(&mut running.0, now, &since).map_or(0.0, |usage| usage.gpu_seconds);
+                    let has_changed = running.0.last.map(|last| last.1) != stored.0.last.map(|last| last.1);
+                    stored = if has_changed || now % 60.0 == 0.0 { running } else { stored };
+                }
+            }
+            let truth: f64 = lives.iter().map(|(from, until)| 2.0 * (until - from)).sum();
+            assert!((running.1 / truth - 1.0).abs() < 0.01, "seed {seed}: {} for {truth}", running.1);
+        }
+    }
+}

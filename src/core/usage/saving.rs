@@ -1,0 +1,97 @@
+//! What scaling saved, against a fleet that the model could really have had instead.
+//!
+//! `maxReplicas` is no such fleet, and neither is a moment's peak, which an overshoot would raise. Only the time in
+//! which the autoscaler set the replicas counts.
+
+use super::{DAY, Usage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BaselineKind {
+    /// The mean of the fleet that the model had while the autoscaler was a shadow.
+    Before,
+    /// A fixed fleet of the size that the busiest hour had.
+    Peak,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Baseline {
+    pub kind: BaselineKind,
+    pub gpus: f64,
+}
+
+/// It is below zero where the baseline would have used less.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Saving {
+    pub gpu_seconds: f64,
+    pub baseline_gpu_seconds: f64,
+}
+
+impl Baseline {
+    /// The `wanted` kind, or else the smaller of the two. Less than a day of scaling may not hold the day's peak,
+    /// so until then the fleet `before` stands alone. Nothing if the autoscaler scaled no GPUs in that `usage`.
+    pub fn choose(usage: &Usage, before: Option<f64>, wanted: Option<BaselineKind>) -> Option<Self> {
+        let seconds = Some(usage.scaling_seconds()).filter(|seconds| *seconds >= 1.0)?;
+        let peak = usage.peak_gpus.max(usage.scaling_gpu_seconds() / seconds);
+        let kind = wanted.unwrap_or(match before {
+            Some(before) if before <= peak || seconds < DAY as f64 => BaselineKind::Before,
+            _ => BaselineKind::Peak,
+        });
+        let gpus = if kind == BaselineKind::Before { before? } else { peak };
+        (gpus > 0.0).then_some(Self { kind, gpus })
+    }
+
+    pub fn saving(&self, usage: &Usage) -> Saving {
+        let baseline_gpu_seconds = self.gpus * usage.scaling_seconds();
+        Saving { gpu_seconds: baseline_gpu_seconds - usage.scaling_gpu_seconds(), baseline_gpu_seconds }
+    }
+}
+
+impl Saving {
+    /// What a shadow would have saved of the real fleet, if that held any GPUs.
+    pub fn estimated(usage: &Usage) -> Option<Self> {
+        (usage.shadow_gpu_seconds > 0.0).then_some(Self {
+            gpu_seconds: usage.shadow_gpu_seconds - usage.proposed_gpu_seconds,
+            baseline_gpu_seconds: usage.shadow_gpu_seconds,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::BaselineKind::{Before, Peak};
+    use super::*;
+
+    /// At a mean of 4 GPUs, and with a peak of 6.
+    fn scaling(hours: f64) -> Usage {
+        Usage {
+            seconds: hours * 3600.0,
+            gpu_seconds: hours * 4.0 * 3600.0,
+            peak_gpus: 6.0,
+            ..Usage::default()
+        }
+    }
+
+    #[test]
+    fn the_baseline_is_the_one_that_flatters_least() {
+        for (hours, before, wanted, expected) in [
+            (48.0, None, None, Some((Peak, 96.0))),
+            (48.0, Some(8.0), None, Some((Peak, 96.0))),
+            (48.0, Some(5.0), None, Some((Before, 48.0))),
+            (48.0, Some(3.0), None, Some((Before, -48.0))),
+            (2.0, Some(8.0), None, Some((Before, 8.0))),
+            (48.0, Some(8.0), Some(Before), Some((Before, 192.0))),
+            (48.0, None, Some(Before), None),
+            (0.0, Some(8.0), None, None),
+        ] {
+            let baseline = Baseline::choose(&scaling(hours), before, wanted);
+            let saved = baseline.map(|one| (one.kind, one.saving(&scaling(hours)).gpu_seconds / 3600.0));
+            assert_eq!(saved, expected, "{hours} {before:?} {wanted:?}");
+        }
+    }
+
+    #[test]
+    fn a_weekend_pinned_at_zero_is_not_the_autoscalers_saving() {
+        let usage = Usage { seconds: 96.0 * 3600.0, held_seconds: 48.0 * 3600.0, ..scaling(48.0) };
+        assert_eq!(Baseline::choose(&usage, None, None).unwrap().saving(&usage).gpu_seconds, 96.0 * 3600.0);
+    }
+}

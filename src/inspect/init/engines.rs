@@ -1,0 +1,133 @@
+//! How each engine is started, and where its metrics are.
+
+pub struct Engine {
+    /// As the name table has it.
+    pub key: &'static str,
+    pub name: &'static str,
+    /// Parts of a command line that starts it.
+    pub commands: &'static [&'static str],
+    /// Parts of the name of an image whose entrypoint starts it.
+    pub images: &'static [&'static str],
+    pub port: u16,
+    pub path: &'static str,
+    /// Where it shows no metrics by default: what its command line or its variables must have, and the fix.
+    pub switch: Option<(&'static str, &'static str)>,
+    /// Where it lacks what SLO reads: the metrics to scale on instead, each with a target to start from.
+    pub thresholds: &'static [(&'static str, &'static str)],
+}
+
+const USUAL: Engine = Engine {
+    key: "",
+    name: "",
+    commands: &[],
+    images: &[],
+    port: 8000,
+    path: "/metrics",
+    switch: None,
+    thresholds: &[],
+};
+
+/// The first that fits is taken. NIM's images wrap other engines, and take other flags.
+pub const ENGINES: [Engine; 9] = [
+    Engine { key: "nim", name: "NIM", images: &["nvcr.io/nim/"], path: "/v1/metrics", ..USUAL },
+    Engine {
+        key: "vllm",
+        name: "vLLM",
+        commands: &["vllm serve", "vllm.entrypoints.", "dynamo.vllm", "/vllm/inference_api.py"],
+        images: &[
+            "vllm",
+            "llm-d-cuda",
+            "llm-d-rocm",
+            "llm-d-xpu",
+            "llm-d-cpu",
+            "llm-d-inference-sim",
+            "huggingfaceserver",
+        ],
+        ..USUAL
+    },
+    Engine {
+        key: "sglang",
+        name: "SGLang",
+        commands: &["sglang.launch_server", "sglang serve", "dynamo.sglang"],
+        images: &["sglang"],
+        port: 30000,
+        switch: Some(("enable-metrics", "add --enable-metrics to its command")),
+        ..USUAL
+    },
+    Engine {
+        key: "trtllm",
+        name: "TensorRT-LLM",
+        commands: &["trtllm-serve", "dynamo.trtllm"],
+        path: "/prometheus/metrics",
+        switch: Some((
+            "return-perf-metrics",
+            "make sure that its options file has `return_perf_metrics: true`",
+        )),
+        ..USUAL
+    },
+    Engine {
+        key: "lmdeploy",
+        name: "LMDeploy",
+        commands: &["lmdeploy serve"],
+        images: &["lmdeploy"],
+        port: 23333,
+        ..USUAL
+    },
+    Engine {
+        key: "tgi",
+        name: "TGI",
+        commands: &["text-generation-launcher"],
+        images: &["text-generation-inference"],
+        port: 80,
+        thresholds: &[("tgi_batch_current_size", "20"), ("tgi_queue_size", "5")],
+        ..USUAL
+    },
+    Engine {
+        key: "tei",
+        name: "TEI",
+        commands: &["text-embeddings-router"],
+        images: &["text-embeddings-inference"],
+        port: 80,
+        thresholds: &[("te_queue_size", "5")],
+        ..USUAL
+    },
+    Engine {
+        key: "llamacpp",
+        name: "llama.cpp",
+        commands: &["llama-server"],
+        images: &["llama.cpp"],
+        port: 8080,
+        switch: Some(("metrics", "add --metrics to its command")),
+        thresholds: &[("llamacpp:requests_processing", "3"), ("llamacpp:requests_deferred", "1")],
+        ..USUAL
+    },
+    Engine {
+        key: "xllm",
+        name: "xLLM",
+        images: &["xllm"],
+        thresholds: &[("num_running_requests", "20"), ("num_waiting_requests", "5")],
+        ..USUAL
+    },
+];
+
+/// Parts of command lines that use an engine's image for something else.
+pub const OTHER_COMMANDS: [&str; 9] = [
+    "dynamo.frontend",
+    "dynamo.planner",
+    "sglang_router",
+    "vllm_router",
+    "vllm bench",
+    "vllm launch",
+    "--headless",
+    "ray start",
+    "sleep infinity",
+];
+/// Parts of the names of images, and of component labels, that stand beside an engine.
+pub const OTHER_COMPONENTS: [&str; 7] =
+    ["router", "sidecar", "operator", "tokenizer", "scheduler", "exporter", "lmstack"];
+
+impl Engine {
+    pub fn named(key: &str) -> Option<&'static Self> {
+        ENGINES.iter().find(|engine| engine.key == key)
+    }
+}

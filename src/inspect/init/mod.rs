@@ -1,0 +1,235 @@
+//! A PodAutoscaler for each inference workload. Nothing here changes the cluster.
+//!
+//! ```text
+//! objects -> the engine in each workload -> what to scale -> prefill joined to decode -> a manifest, checked
+//! ```
+
+mod draft;
+mod engines;
+mod models;
+mod probe;
+mod selection;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+
+use anyhow::{Context as _, Result, ensure};
+use futures::{StreamExt, stream};
+
+pub use self::draft::Wishes;
+use self::draft::{draft, refers_to};
+use self::models::{Model, PassedOver, Pool, models};
+pub use self::selection::Selection;
+use self::server::Server;
+use super::objects::{Object, Objects};
+use super::platforms::{self, target_of};
+use super::rivals::{Rivals, is_autoscaler};
+use crate::api::manifest::{self, Manifest};
+use crate::api::{SHADOW, joined};
+use crate::cluster::{Devices, list};
+use crate::metrics::Table;
+use crate::sources::Context;
+use crate::text::count;
+
+/// The kinds whose operator makes the workloads.
+const OWNERS: [&str; 9] = [
+    "InferenceService",
+    "LLMInferenceService",
+    "NIMService",
+    "VLLMRuntime",
+    "InferenceSet",
+    "DisaggregatedSet",
+    "DynamoGraphDeployment",
+    "RoleBasedGroup",
+    "RayCluster",
+];
+
+#[derive(Default)]
+pub struct Outcome {
+    pub proposals: Vec<Proposal>,
+    /// What it is, and why.
+    pub passed_over: Vec<(String, String)>,
+    /// The workloads with no engine and no GPU, which are not worth a line each.
+    pub others: Vec<String>,
+}
+
+pub struct Proposal {
+    pub summary: String,
+    pub yaml: String,
+    pub warnings: Vec<String>,
+}
+
+/// With a `cluster`, a pod whose spec names no engine is asked which it runs.
+pub async fn init(
+    objects: &Objects,
+    selection: Option<&Selection>,
+    wishes: &Wishes,
+    table: &Table,
+    cluster: Option<&Context>,
+) -> Result<Outcome> {
+    let is_chosen = |object: Object| selection.is_none_or(|selection| selection.covers(object));
+    if let Some(selection) = selection {
+        ensure!(objects.iter().any(is_chosen), "{}", selection.not_found(objects));
+    }
+    let (mut outcome, mut passed_over, mut servers) = (Outcome::default(), Vec::new(), Vec::new());
+    let is_suspect = |workload: Object| is_chosen(workload) && (selection.is_some() || has_gpus(workload));
+    let examine = async |workload| match (Server::of(workload, table), cluster) {
+        (None, Some(context)) if is_suspect(workload) => (workload, probe::probe(context, workload).await),
+        (server, _) => (workload, server),
+    };
+    for (workload, server) in stream::iter(objects.iter().filter(|one| is_workload(*one)))
+        .map(examine)
+        .buffered(8)
+        .collect::<Vec<_>>()
+        .await
+    {
+        match server {
+            Some(server) => servers.push((workload, server)),
+            None if is_suspect(workload) => passed_over.push(PassedOver(workload, NO_ENGINE.into())),
+            None => outcome.others.extend(is_chosen(workload).then(|| title(workload))),
+        }
+    }
+    passed_over.extend(owners_without_workloads(objects));
+
+    let (mut rivals, mut names) = (Rivals::default(), HashSet::new());
+    let is_rival = |one: &Object| is_autoscaler(one.document) && one.kind != "PodAutoscaler";
+    objects.iter().filter(is_rival).for_each(|one| rivals.add(one.document, one.namespace));
+    for model in models(servers, &mut passed_over) {
+        if model.pools().any(|pool| is_chosen(pool.workload) || is_chosen(pool.target)) {
+            let surroundings =
+                Surroundings { objects, rivals: &rivals, wishes, may_replace: selection.is_some() };
+            match surroundings.propose(&model, &mut names) {
+                Ok(proposal) => outcome.proposals.push(proposal),
+                Err(why) => passed_over.push(PassedOver(model.main.target, format!("{why:#}"))),
+            }
+        }
+    }
+    let chosen = passed_over.into_iter().filter(|PassedOver(object, _)| is_chosen(*object));
+    outcome.passed_over = chosen.map(|PassedOver(object, why)| (title(object), why)).collect();
+    Ok(outcome)
+}
+
+const NO_ENGINE: &str = "no known engine was found in it; if it runs one, give its pods the label model.aibrix.ai/engine, such as vllm";
+
+fn title(object: Object) -> String {
+    if object.namespace.is_empty() { object.to_string() } else { format!("{object} in {}", object.namespace) }
+}
+
+/// One that is a part of another, as a LeaderWorkerSet's StatefulSets are, does not count by itself.
+fn is_workload(object: Object) -> bool {
+    let is_part = object.owner().is_some_and(|owner| owner.kind == "Pod" || owner.pod_spec().is_some());
+    let is_worker = object.kind == "PodClique" && object.name.ends_with("-wkr");
+    object.pod_spec().is_some() && !is_part && !is_worker && !["Job", "DaemonSet"].contains(&object.kind)
+}
+
+fn has_gpus(workload: Object) -> bool {
+    workload.pod_spec().is_some_and(|spec| {
+        Devices::of_pod_spec(spec).gpus() > 0 || !list(&spec["resourceClaims"]).is_empty()
+    })
+}
+
+fn owners_without_workloads(objects: &Objects) -> impl Iterator<Item = PassedOver<'_>> {
+    let workloads = objects.iter().filter(|one| one.pod_spec().is_some());
+    let owners: HashSet<_> = workloads
+        .flat_map(|one| one.lineage().chain(target_of(one).into_iter().flat_map(Object::lineage)))
+        .map(Object::key)
+        .collect();
+    objects.iter().filter(move |one| OWNERS.contains(&one.kind) && !owners.contains(&one.key())).map(
+        |owner| {
+            let no_workload = || {
+                "no workload of it was found; run init on the cluster, once its operator has made one".into()
+            };
+            PassedOver(owner, target_of(owner).err().unwrap_or_else(no_workload))
+        },
+    )
+}
+
+struct Surroundings<'a> {
+    objects: &'a Objects,
+    /// HPAs and ScaledObjects.
+    rivals: &'a Rivals,
+    wishes: &'a Wishes,
+    /// Whether a manifest may replace an autoscaler that is not as `init` would write it.
+    may_replace: bool,
+}
+
+impl Surroundings<'_> {
+    /// `names` are the namespaces and names that earlier manifests have taken.
+    fn propose(&self, model: &Model, names: &mut HashSet<(String, String)>) -> Result<Proposal> {
+        let Pool { target, server, .. } = &model.main;
+        let namespace = target.namespace;
+        let existing = || target.all_beside("autoscaling.aibrix.ai", "PodAutoscaler");
+        let scales_it = |one: &Object| {
+            let specs = [one.spec(), &one.spec()["prefill"]].into_iter().chain(list(&one.spec()["variants"]));
+            specs.into_iter().any(|spec| model.pools().any(|pool| refers_to(spec, pool.target)))
+        };
+        let earlier = existing().find(scales_it);
+        let is_free = |name: &String| {
+            existing().all(|one| one.name != name) && names.insert((namespace.to_owned(), name.clone()))
+        };
+        let name = earlier.map(|one| one.name.to_owned());
+        let name = name.or_else(|| {
+            [target.name.to_owned(), format!("{}-{}", target.name, target.kind.to_lowercase())]
+                .into_iter()
+                .find(is_free)
+        });
+        let name = name.context("its name is that of another PodAutoscaler; write its manifest by hand")?;
+
+        let (document, mut warnings) = (draft(model, &name, self.wishes), Vec::new());
+        if let Some(earlier) = earlier {
+            let was_shadow = earlier.annotation(SHADOW[0]) == Some("true");
+            let is_same = *earlier.spec() == document["spec"] && (was_shadow || !self.wishes.is_shadow);
+            let is_its_main = refers_to(earlier.spec(), *target);
+            ensure!(is_its_main, "it is a pool of {earlier}");
+            ensure!(
+                is_same || self.may_replace,
+                "it already has {earlier}, with other settings; to replace that, run `inferscale init {target}`"
+            );
+            warnings.extend((!is_same).then(|| format!("this replaces {earlier}, which has other settings")));
+        }
+        let yaml = serde_saphyr::to_string(&document)?;
+        let Manifest { config, mut findings, .. } =
+            manifest::parse(&yaml)?.autoscalers.pop().context("no manifest")?;
+        let config =
+            config.with_context(|| format!("its manifest would be invalid: {}", joined(&findings.errors)))?;
+        for pool in config.pools() {
+            platforms::note(self.objects, namespace, pool, &mut findings);
+            self.rivals.note(namespace, &name, pool, &mut findings);
+        }
+        warnings
+            .extend([findings.errors, findings.warnings].concat().into_iter().map(|problem| problem.message));
+        warnings.extend(model.pools().flat_map(Pool::warnings));
+
+        let pool = |(pool, config): (&Pool, &crate::api::PoolConfig)| {
+            let (now, limits) = (count(pool.replicas(), "replica"), &config.limits);
+            format!(
+                "{} on port {}, {now} now, {} to {}",
+                pool.server.engine.name, pool.server.port, limits.min, limits.max
+            )
+        };
+        let pools: Vec<_> = model.pools().zip(config.pools()).map(pool).collect();
+        let joint = model
+            .prefill
+            .as_ref()
+            .map(|prefill| format!("; prefill {}: ", prefill.target))
+            .unwrap_or_default();
+        if !server.engine.thresholds.is_empty() {
+            warnings.push(format!("{} lacks the metrics for SLO, so it scales on thresholds; set their targetValue from a load test", server.engine.name));
+        }
+        Ok(Proposal { summary: format!("{}: {}", title(*target), pools.join(&joint)), yaml, warnings })
+    }
+}
+
+impl Pool<'_> {
+    fn warnings(&self) -> impl Iterator<Item = String> {
+        let Self { target, server, .. } = self;
+        let switch = server
+            .switch
+            .map(|fix| format!("{} shows no metrics by default; for {target}, {fix}", server.engine.name));
+        let at_zero = (self.replicas() == 0)
+            .then(|| format!("{target} has 0 replicas, and stays there until you scale it up"));
+        switch.into_iter().chain(at_zero)
+    }
+}
