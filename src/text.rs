@@ -33,6 +33,15 @@ pub fn seconds(seconds: u32) -> String {
     duration(Duration::from_secs(seconds.into()))
 }
 
+/// As [`duration`], to the minute once it is longer than one, and in days once it is longer than two.
+pub fn long_span(length: f64) -> String {
+    match length.round() as u32 {
+        whole @ ..60 => seconds(whole),
+        whole @ ..=172_800 => seconds(whole - whole % 60),
+        _ => format!("{} days", number((length / 8640.0).round() / 10.0)),
+    }
+}
+
 /// `1 pod`, `3 pods`.
 pub fn count(n: impl Into<u64>, noun: &str) -> String {
     match n.into() {

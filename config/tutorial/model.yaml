@@ -12,7 +12,7 @@ metadata:
   namespace: tutorial
 data:
   load: |
-    {"total": 20, "page": "vllm:num_requests_running {share}\nvllm:num_requests_waiting 0\nvllm:kv_cache_usage_perc {share}e-1\nvllm:prompt_tokens_total {counter}e3\nvllm:generation_tokens_total {counter}e2\nvllm:time_to_first_token_seconds_bucket{le=\"0.25\"} {counter}\nvllm:time_to_first_token_seconds_bucket{le=\"2.5\"} {counter}\nvllm:time_to_first_token_seconds_bucket{le=\"+Inf\"} {counter}\nvllm:time_to_first_token_seconds_count {counter}\nvllm:time_to_first_token_seconds_sum {counter}e-1\n"}
+    {"total": 22, "page": "vllm:num_requests_running {share}\nvllm:num_requests_waiting 0\nvllm:kv_cache_usage_perc {share}e-1\nvllm:prompt_tokens_total {counter}e3\nvllm:generation_tokens_total {counter}e2\nvllm:time_to_first_token_seconds_bucket{le=\"0.25\"} {counter}\nvllm:time_to_first_token_seconds_bucket{le=\"2.5\"} {counter}\nvllm:time_to_first_token_seconds_bucket{le=\"+Inf\"} {counter}\nvllm:time_to_first_token_seconds_count {counter}\nvllm:time_to_first_token_seconds_sum {counter}e-1\n"}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -30,7 +30,7 @@ spec:
       containers:
         - name: vllm
           image: vllm/vllm-openai
-          args: [--model, meta-llama/Llama-3.3-70B-Instruct, --tensor-parallel-size, "2"]
+          args: [--model, meta-llama/Llama-3.3-70B-Instruct, --tensor-parallel-size, "2", --max-num-seqs, "8"]
           ports:
             - containerPort: 8000
           resources:

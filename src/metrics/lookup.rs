@@ -183,7 +183,9 @@ impl Lookup {
     /// used. On one that has been, a metric that is not there is missing.
     pub fn unborn(&self, page: &Page) -> Option<(&Candidate, Figures)> {
         let names = page.names.as_ref()?;
-        let is_its_page = |one: &&Candidate| names.iter().any(|name| one.first_use.prefixes.iter().any(|own| name.starts_with(own)));
+        let is_its_page = |one: &&Candidate| {
+            names.iter().any(|name| one.first_use.prefixes.iter().any(|own| name.starts_with(own)))
+        };
         let candidate = self.candidates.iter().find(is_its_page)?;
         let used = &candidate.first_use.used;
         let is_used = used.iter().flat_map(|name| page.series(name)).any(|series| series.value != 0.0);

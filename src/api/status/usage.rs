@@ -116,9 +116,11 @@ fn possible(figure: f64) -> Option<f64> {
 fn write_rows(UsageRows { step, rows }: &UsageRows) -> String {
     let line = |(start, usage): (&i64, &Usage)| {
         let start = Timestamp::from_second(*start).ok()?.strftime(if *step == DAY { "%F" } else { "%FT%R" });
-        let figures = { *usage }
-            .figures()
-            .map(|(_, figure)| if *figure < 1e-6 { String::new() } else { number(*figure) });
+        let figures = { *usage }.figures().map(|(name, figure)| match *figure {
+            ..1e-6 => String::new(),
+            cost @ 100.0.. if name == "cost" => ((cost * 100.0).round() / 100.0).to_string(),
+            figure => number(figure),
+        });
         Some(format!("{start},{}\n", figures.join(",").trim_end_matches(',')))
     };
     rows.iter().filter_map(line).collect()

@@ -152,11 +152,17 @@ impl Comparison<'_> {
     fn diagnose(&self) -> Option<Diagnosis> {
         let done = self.of(|pod| pod.tokens_per_second).or(self.of(|pod| pod.requests_per_second));
         let does_more_than = |share: f64| done.is_none_or(|(own, others)| own >= share * others);
-        let load = self.stands_out(PodRow::load).filter(|(own, others)| own - others >= DEVIATIONS * (others + 1.0).sqrt());
+        let load = self
+            .stands_out(PodRow::load)
+            .filter(|(own, others)| own - others >= DEVIATIONS * (others + 1.0).sqrt());
         // Reading a long prompt slows everything else on a pod, for a moment.
         let is_reading = self.stands_out(|pod| pod.prompt_tokens_per_second).is_some();
-        let token = self.stands_out(|pod| pod.output_token_seconds).filter(|_| self.pod.load() >= Some(1.0) && !is_reading);
-        let first_token = self.stands_out(|pod| pod.first_token_seconds).filter(|_| self.pod.requests_per_second >= Some(ENOUGH_REQUESTS) && !is_reading);
+        let token = self
+            .stands_out(|pod| pod.output_token_seconds)
+            .filter(|_| self.pod.load() >= Some(1.0) && !is_reading);
+        let first_token = self
+            .stands_out(|pod| pod.first_token_seconds)
+            .filter(|_| self.pod.requests_per_second >= Some(ENOUGH_REQUESTS) && !is_reading);
         let first_token =
             first_token.filter(|(own, others)| *own >= QUICK_SECONDS.max(2.0 * STANDS_OUT * others));
         let slow = |evidence: String| {
@@ -167,7 +173,10 @@ impl Comparison<'_> {
             Some(Diagnosis::of_pod("SlowPod", self.pod, text))
         };
         let uneven = |evidence: String| {
-            let text = format!("The balancer is uneven: {} {evidence}. Balance by load, and look for sticky sessions or long-lived connections.", self.pod.name);
+            let text = format!(
+                "The balancer is uneven: {} {evidence}. Balance by load, and look for sticky sessions or long-lived connections.",
+                self.pod.name
+            );
             Some(Diagnosis::of_pod("UnevenBalancer", self.pod, text))
         };
         match (token, load, first_token) {
@@ -181,13 +190,24 @@ impl Comparison<'_> {
                 rough(own),
                 rough(others)
             )),
-            (_, Some((own, others)), _) => uneven(format!("holds {} requests, where the others hold {} on average", rough(own), rough(others))),
+            (_, Some((own, others)), _) => uneven(format!(
+                "holds {} requests, where the others hold {} on average",
+                rough(own),
+                rough(others)
+            )),
             (.., Some((own, others))) if !does_more_than(BUSIER) => slow(format!(
                 "takes {}s to a first token, where the others take {}s",
                 rough(own),
                 number(others)
             )),
-            _ => None,
+            _ => {
+                let is_idle =
+                    |own: f64| own == 0.0 && !self.pod.requests_per_second.is_some_and(|rate| rate > 0.0);
+                let (_, others) = self
+                    .of(PodRow::load)
+                    .filter(|(own, others)| is_idle(*own) && *others >= NEVER_IDLE_AT)?;
+                uneven(format!("gets no requests, where the others hold {} on average", rough(others)))
+            }
         }
     }
 }
@@ -296,10 +316,9 @@ fn healthy(facts: &Facts) -> Diagnosis {
             "The controller reports nothing wrong, but this command cannot read the pods: {}.",
             quoted(why)
         ),
-        (pods, None) => format!(
-            "Nothing is wrong: it has {} serving, and no rule keeps it from growing.",
-            count(pods as u64, "pod")
-        ),
+        (pods, None) => {
+            format!("Nothing is wrong: it has {} serving, and none stands out.", count(pods as u64, "pod"))
+        }
     };
     Diagnosis::new("Healthy", text)
 }
@@ -314,7 +333,7 @@ mod tests {
             name: name.into(),
             ready_seconds: Some(600),
             requests_per_second: Some(tokens / 100.0),
-prompt_tokens_per_second: Some(tokens * 5.0),
+            prompt_tokens_per_second: Some(tokens * 5.0),
             running: Some(running),
             waiting: Some(waiting),
             tokens_per_second: Some(tokens),
@@ -343,7 +362,7 @@ prompt_tokens_per_second: Some(tokens * 5.0),
             ([10.0, 40.0, 500.0, 9.0], "UnevenBalancer"),
             ([14.0, 1.0, 600.0, 0.4], "Healthy"),
             ([20.0, 0.0, 900.0, 0.2], "Healthy"),
-([0.0, 0.0, 0.0, 0.2], "UnevenBalancer"),
+            ([0.0, 0.0, 0.0, 0.2], "UnevenBalancer"),
         ] {
             assert_eq!(cause(&[pod("a", USUAL), pod("odd", odd), pod("b", USUAL)]), expected, "{odd:?}");
         }
@@ -355,7 +374,8 @@ prompt_tokens_per_second: Some(tokens * 5.0),
         assert_eq!(cause(&[hot.clone(), idle.clone()]), "UnevenBalancer");
         assert_eq!(cause(&[hot.clone(), PodRow { ready_seconds: Some(5), ..idle.clone() }]), "Healthy");
         assert_eq!(cause(&[hot, PodRow { pool: "spot".into(), ..idle.clone() }]), "Healthy");
-        let reading = PodRow { prompt_tokens_per_second: Some(20_000.0), ..pod("reading", [10.0, 0.0, 170.0, 3.0]) };
+        let reading =
+            PodRow { prompt_tokens_per_second: Some(20_000.0), ..pod("reading", [10.0, 0.0, 170.0, 3.0]) };
         assert_eq!(cause(&[reading, pod("a", USUAL)]), "Healthy");
         assert_eq!(cause(&[pod("a", [3.0, 0.0, 150.0, 0.2]), idle]), "Healthy");
     }

@@ -61,8 +61,8 @@ pub struct PodRow {
     pub cache_usage: Option<f64>,
     pub requests_per_second: Option<f64>,
     pub prompt_tokens_per_second: Option<f64>,
-/// Generated ones.
-pub tokens_per_second: Option<f64>,
+    /// Generated ones.
+    pub tokens_per_second: Option<f64>,
     pub first_token_seconds: Option<f64>,
     pub output_token_seconds: Option<f64>,
 }
@@ -149,8 +149,15 @@ impl PodRow {
             replies.iter().flat_map(|reply| &reply.timed).for_each(|timed| all.add(timed));
             all.mean()
         };
-        [self.running, self.waiting, self.cache_usage, self.prompt_tokens_per_second, self.tokens_per_second, self.requests_per_second, _] =
-            replies.each_ref().map(mean);
+        [
+            self.running,
+            self.waiting,
+            self.cache_usage,
+            self.prompt_tokens_per_second,
+            self.tokens_per_second,
+            self.requests_per_second,
+            _,
+        ] = replies.each_ref().map(mean);
         let by_gauge = self
             .running
             .filter(|running| *running >= 1.0)

@@ -13,7 +13,7 @@ use super::figures::{Figures, rounded};
 use crate::api::status::UsageRecord;
 use crate::api::{Config, Metadata};
 use crate::core::usage::{Baseline, BaselineKind, DAY, Saving, Usage, UsageRows};
-use crate::text::{number, seconds};
+use crate::text::{long_span, number};
 
 /// A running controller writes its usage at least this often, so a record is behind by this much without a fault.
 const USUAL_DELAY_SECONDS: i64 = 720;
@@ -175,7 +175,7 @@ impl NamedBaseline {
         let size = number((gpus * 10.0).round() / 10.0);
         let (kind, description) = match kind {
             BaselineKind::Before => {
-                let span = seconds(shadow_seconds as u32);
+                let span = long_span(shadow_seconds);
                 ("before", format!("the {size} GPUs that it held before it went live, measured over {span}"))
             }
             BaselineKind::Peak => {

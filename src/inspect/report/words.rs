@@ -4,10 +4,10 @@ use jiff::Timestamp;
 
 use super::figures::{HOUR, SavingFigures};
 use super::{Figures, ModelRow, UsageReport};
-use crate::text::{count, first_few, number, seconds};
+use crate::text::{count, first_few, long_span, number};
 
 pub const COLUMNS: [&str; 8] =
-    ["Model", "GPU-hours", "Cost", "Requests", "In time", "Saving", "Money saved", "Missing"];
+    ["Model", "GPU-hours", "Cost", "Requests", "In time", "Hours saved", "Money saved", "Missing"];
 const ABSENT: &str = "-";
 /// The share of the time in which requests may go uncounted without a remark, as they do at each restart.
 const USUAL_BLINDNESS: f64 = 0.02;
@@ -30,10 +30,8 @@ fn percent(share: f64) -> String {
     format!("{:.2}%", (share * 1e4 + 1e-6).floor() / 100.0)
 }
 
-/// To the minute, once it is longer than one.
 fn span(hours: f64) -> String {
-    let whole = (hours * HOUR).round() as u32;
-    seconds(if whole < 60 { whole } else { whole - whole % 60 })
+    long_span(hours * HOUR)
 }
 
 impl SavingFigures {

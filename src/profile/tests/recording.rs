@@ -82,7 +82,17 @@ fn every_engine_is_told_by_its_names_and_what_it_lacks_is_absent() {
         ("xllm", "num_processing_tokens_total_generated 100;server_request_total_ok 4", Some(4.0), None),
     ];
     let gateways = ["activator", "dynamo", "epp", "production-stack"];
-    assert!(table().engines().filter(|name| !gateways.contains(name)).eq(cases.map(|case| case.0)));
+    let embedding = record([Some(""), Some("te_request_success{method=\"single\"} 4")]);
+    assert_eq!(
+        (embedding.engine.as_deref(), embedding.requests, embedding.generation_tokens),
+        (Some("tei"), Some(4.0), None)
+    );
+    assert!(
+        table()
+            .engines()
+            .filter(|name| !gateways.contains(name) && *name != "tei")
+            .eq(cases.map(|case| case.0))
+    );
     for (engine, page, requests, token_seconds) in cases {
         let profile = record([Some(""), Some(&*page.replace(';', "\n"))]);
         assert_eq!(profile.engine.as_deref(), Some(engine));

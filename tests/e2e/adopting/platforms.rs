@@ -202,27 +202,40 @@ fn deploy(scene: &Scene, platform: &Platform) {
 fn init_gives_each_platform_an_autoscaler_that_passes_check_counts_its_gpus_and_scales() {
     let mut scene = Scene::bare(Stage::start(&Options::default()), "platforms");
     install_crds(&scene, &PLATFORMS.iter().flat_map(|platform| objects_of(platform.0)).collect::<Vec<_>>());
+    // production-stack's chart names this.
+    let class = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"});
+    scene.kubectl(&["create", "-f", "-"], &class.to_string()).unwrap();
     PLATFORMS.iter().for_each(|platform| deploy(&scene, platform));
-    scene.until("the pods", || {
-        scene.kubectl(&["wait", "--for=condition=Ready", "pods", "--all", "--timeout=1s"], "").is_ok()
-    });
-
-    let mark = scene.cluster().audit_mark().unwrap();
-    let init = Command::new(BINARY)
-        .args(["init", "-A"])
-        .env("KUBECONFIG", &scene.client.kubeconfig)
-        .output()
+    scene
+        .kubectl(&["wait", "--for=condition=Available", "deployments", "--all", "--timeout=1m"], "")
         .unwrap();
+    scene.kubectl(&["wait", "--for=condition=Ready", "pods", "--all", "--timeout=1m"], "").unwrap();
+
+    // The audit log has the requests of service accounts.
+    scene.kubectl(&["create", "serviceaccount", "engineer"], "").unwrap();
+    scene
+        .kubectl(
+            &[
+                "create",
+                "clusterrolebinding",
+                "engineer",
+                "--clusterrole=cluster-admin",
+                "--serviceaccount=platforms:engineer",
+            ],
+            "",
+        )
+        .unwrap();
+    let engineer = scene.cluster().kubeconfig_of("platforms", "engineer").unwrap();
+    let mark = scene.cluster().audit_mark().unwrap();
+    let init = Command::new(BINARY).args(["init", "-A"]).env("KUBECONFIG", engineer).output().unwrap();
     let [manifests, said] = [init.stdout, init.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     println!("{said}");
     assert!(![&manifests, &said].iter().any(|text| text.contains("-inline-")));
     let calls = scene.cluster().audit_since(mark).unwrap();
-    let own: Vec<_> = calls.iter().filter(|call| call.user_agent.starts_with("inferscale")).collect();
+    let own: Vec<_> = calls.iter().filter(|call| call.is_from("platforms")).collect();
     assert!(
-        !own.is_empty()
-            && own
-                .iter()
-                .all(|call| ["get", "list"].contains(&&*call.verb) && call.object_ref.resource != "secrets")
+        !own.is_empty() && own.iter().all(|call| !call.is_write() && call.object_ref.resource != "secrets"),
+        "{own:?}"
     );
     assert_eq!(scene.kubectl(&["apply", "-f", "-"], &manifests).unwrap().lines().count(), PLATFORMS.len());
 
