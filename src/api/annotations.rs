@@ -192,7 +192,7 @@ pub fn span(text: &str, least: u64, most: u64) -> Result<Duration, String> {
         .ok_or_else(|| format!("`{}` is out of range; write {least}s to {most}s", clip(text, 40)))
 }
 
-fn boolean(text: &str) -> Result<bool, String> {
+pub fn boolean(text: &str) -> Result<bool, String> {
     either(text, &["true", "t", "1"], &["false", "f", "0"])
 }
 

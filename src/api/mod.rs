@@ -29,7 +29,7 @@ mod variants;
 use std::fmt;
 
 pub use access::Access;
-pub use annotations::{PAUSED, PINNED_REPLICAS, PINNED_UNTIL, SHADOW, pinned_replicas};
+pub use annotations::{PAUSED, PINNED_REPLICAS, PINNED_UNTIL, SHADOW, boolean, pinned_replicas};
 pub use config::{Config, Metadata, PoolConfig};
 pub use crd::{budget_crd_yaml, crd_yaml};
 pub use polling::Polling;

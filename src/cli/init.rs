@@ -12,7 +12,7 @@ use super::output::{print, say};
 use crate::core::Objective;
 use crate::files;
 use crate::inspect::Objects;
-use crate::inspect::init::{Outcome, Proposal, Selection, Wishes, init};
+use crate::inspect::init::{DraftedAutoscaler, InitOptions, InitOutcome, WorkloadFilter, init};
 use crate::text::{count, first_few};
 
 /// Print a PodAutoscaler for each inference workload, and apply nothing
@@ -26,7 +26,7 @@ use crate::text::{count, first_few};
 pub struct Args {
     /// Only this workload, or those of this owner, such as deployment/chat or isvc/chat [default: all]
     #[arg(value_name = "KIND/NAME")]
-    selection: Option<Selection>,
+    selection: Option<WorkloadFilter>,
     #[command(flatten)]
     scope: Scope,
     /// Read the workloads from a YAML or JSON file, a folder of them, or - for standard input, and use no cluster; repeatable
@@ -64,11 +64,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             objects.add(document, args.scope.namespace.as_deref().unwrap_or_default());
         }
     }
-    let wishes = Wishes { time_to_first_token: args.ttft, is_shadow: args.shadow };
-    let Outcome { proposals, passed_over, others } =
-        init(&objects, args.selection.as_ref(), &wishes, &table, cluster.as_deref()).await?;
+    let options = InitOptions { time_to_first_token: args.ttft, is_shadow: args.shadow };
+    let InitOutcome { drafts, passed_over, others } =
+        init(&objects, args.selection.as_ref(), &options, &table, cluster.as_deref()).await?;
 
-    for Proposal { summary, warnings, .. } in &proposals {
+    for DraftedAutoscaler { summary, warnings, .. } in &drafts {
         say(summary);
         warnings.iter().for_each(|warning| say(&format!("  warning: {warning}")));
     }
@@ -85,6 +85,6 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     } else {
         ""
     };
-    ensure!(!proposals.is_empty(), "no inference workload was found to write an autoscaler for{hint}");
-    print(&proposals.iter().map(|one| one.yaml.as_str()).collect::<Vec<_>>().join("---\n"))
+    ensure!(!drafts.is_empty(), "no inference workload was found to write an autoscaler for{hint}");
+    print(&drafts.iter().map(|one| one.yaml.as_str()).collect::<Vec<_>>().join("---\n"))
 }

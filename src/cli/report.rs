@@ -15,7 +15,7 @@ use super::output::{columns, print, print_json};
 use crate::cluster::Connection;
 use crate::core::usage::{BaselineKind, DAY, KEPT_DAYS};
 use crate::inspect::list;
-use crate::inspect::report::{COLUMNS, Request, UsageReport};
+use crate::inspect::report::{COLUMNS, ReportOptions, UsageReport};
 use crate::text::parse_duration;
 
 /// Show what each model cost, how many of its requests were in time, and what scaling saved
@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let api = args.connection.connect().await?;
     let scope = args.scope.namespace(api.client.default_namespace());
     let (autoscalers, now) = (list::autoscalers(&api, scope).await?, Timestamp::now());
-    let request = Request {
+    let request = ReportOptions {
         period: args.month.unwrap_or(now.checked_sub(args.since)?..Timestamp::MAX),
         now,
         zone: TimeZone::system(),
@@ -111,7 +111,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn text(report: &UsageReport) -> String {
-    let rows = report.table().into_iter().map(|(title, figures, _)| [vec![title], figures.cells()].concat());
+    let rows = report.table().into_iter().map(|line| [vec![line.title], line.figures.cells()].concat());
     let table = columns("", [COLUMNS.map(str::to_uppercase).into()].into_iter().chain(rows));
     let remarks = report.rows.iter().filter_map(|row| {
         let lines: String =

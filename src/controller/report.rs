@@ -6,7 +6,7 @@ use crate::api::status::{Decision, Gpus, Membership, MixStatus};
 use crate::api::{Findings, joined};
 use crate::cluster::Fleet;
 use crate::core::MAIN_POOL;
-use crate::core::usage::Mode;
+use crate::core::usage::ScalingMode;
 
 #[derive(Debug)]
 pub struct ModelReport {
@@ -50,22 +50,41 @@ impl ModelReport {
         Some(self.pools[1..].iter().filter_map(|pool| pool.gpus).fold(self.main().gpus?, add))
     }
 
+    /// Whether a pool is meant to serve, and has no pod that can.
+    pub fn is_down(&self) -> bool {
+        let is_refused = |pool: &PoolReport| {
+            pool.capacity.holds == Some(false) && pool.fleet.is_some_and(|fleet| fleet.ready == 0)
+        };
+        self.pools
+            .iter()
+            .any(|pool| !self.is_stood_in_for(pool) && (pool.outage().is_some() || is_refused(pool)))
+    }
+
+    /// Whether the pool has the size that was decided from its load. A start is a part of that.
+    fn follows_its_load(&self, pool: &PoolReport) -> bool {
+        let is_starting = ["WaitingForSamples", "NoReadyPods"].contains(&pool.active.reason);
+        let is_deciding = pool.active.holds == Some(true)
+            || is_starting
+            || (self.is_stood_in_for(pool) && pool.active.reason != "Paused");
+        let has_room = pool.capacity.holds != Some(false)
+            || self.is_shadow
+            || pool.mix.as_ref().is_some_and(|mix| mix.is_made_up_for);
+        pool.able.holds == Some(true) && is_deciding && has_room && pool.sole_writer.holds != Some(false)
+    }
+
     /// Who sets the replicas in this round.
-    pub fn mode(&self) -> Mode {
-        let is_able = self.pools.iter().all(|pool| pool.able.holds == Some(true));
+    pub fn mode(&self) -> ScalingMode {
+        let is_in_charge = !self.is_down() && self.pools.iter().all(|pool| self.follows_its_load(pool));
         let decisions = self.pools.iter().map(|pool| pool.decision.as_ref().zip(pool.gpus));
-        match decisions
-            .collect::<Option<Vec<_>>>()
-            .filter(|_| is_able && self.main().active.reason != "Paused")
-        {
-            None => Mode::Held,
+        match decisions.collect::<Option<Vec<_>>>().filter(|_| is_in_charge) {
+            None => ScalingMode::Held,
             Some(pools) if self.is_shadow => {
                 let gpus = |(decision, gpus): &(&Decision, Gpus)| {
                     f64::from(decision.desired) * f64::from(gpus.per_replica)
                 };
-                Mode::Shadow { proposed_gpus: pools.iter().map(gpus).sum() }
+                ScalingMode::Shadow { proposed_gpus: pools.iter().map(gpus).sum() }
             }
-            Some(_) => Mode::Scaling,
+            Some(_) => ScalingMode::Scaling,
         }
     }
 
@@ -187,5 +206,41 @@ impl ModelReport {
                 .min_by_key(|drains| drains.holds != Some(false))
                 .map(|drains| ("DrainsSafely", drains)),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_size_that_the_autoscaler_chose_from_the_load_counts_as_scaling() {
+        type Fault = fn(&mut PoolReport) -> &mut ConditionState;
+        let stored: serde_json::Value =
+            serde_json::from_str(include_str!("../../tests/fixtures/stored-0.1.0.json")).unwrap();
+        let faults: [(Fault, _, _, _, _); 9] = [
+            (|pool| &mut pool.steady, "Oscillating", 8, ScalingMode::Scaling, false),
+            (|pool| &mut pool.active, "NoReadyPods", 0, ScalingMode::Scaling, false),
+            (|pool| &mut pool.active, "Paused", 8, ScalingMode::Held, false),
+            (|pool| &mut pool.active, "MetricNotFound", 8, ScalingMode::Held, false),
+            (|pool| &mut pool.sole_writer, "HorizontalPodAutoscaler", 8, ScalingMode::Held, false),
+            (|pool| &mut pool.capacity, "Unschedulable", 2, ScalingMode::Held, false),
+            (|pool| &mut pool.capacity, "Unschedulable", 0, ScalingMode::Held, true),
+            (|pool| &mut pool.healthy, "PodsFailing", 7, ScalingMode::Scaling, false),
+            (|pool| &mut pool.healthy, "PodsFailing", 0, ScalingMode::Held, true),
+        ];
+        for (condition, reason, ready, mode, is_down) in faults {
+            let mut pool = PoolReport {
+                able: ConditionState::yes("", ""),
+                active: ConditionState::yes("", ""),
+                fleet: Some(Fleet { replicas: 8, ready, created: 8 }),
+                gpus: Some(Gpus { held: ready, ordered: 8, per_replica: 1 }),
+                decision: crate::api::status::Status::of(&stored["slo"]).decision,
+                ..PoolReport::default()
+            };
+            *condition(&mut pool) = ConditionState::no(reason, "");
+            let report = ModelReport::new(&Findings::default(), vec![pool], false);
+            assert_eq!((report.mode(), report.is_down()), (mode, is_down), "{reason} {ready}");
+        }
     }
 }

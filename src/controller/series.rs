@@ -30,7 +30,7 @@ pub struct Gauges {
 
 /// What a round leaves for its autoscaler's series.
 #[derive(Debug)]
-pub struct Figures {
+pub struct GaugeValues {
     pub report: ModelReport,
     pub shadow: Option<FleetDifference>,
     /// Since this process began to count. Nothing until it has.
@@ -42,7 +42,7 @@ pub struct Figures {
 #[derive(Debug)]
 struct State {
     owner: u64,
-    figures: Figures,
+    figures: GaugeValues,
     ups: u32,
     downs: u32,
 }
@@ -55,7 +55,7 @@ impl Gauges {
         }
     }
 
-    pub fn set(&self, figures: Figures) {
+    pub fn set(&self, figures: GaugeValues) {
         let state = State { owner: self.owner, figures, ups: self.ups, downs: self.downs };
         lock(&self.all.0).insert(self.key.clone(), state);
     }

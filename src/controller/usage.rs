@@ -9,7 +9,7 @@ use crate::api::status::{Status, UsageRecord};
 use crate::api::{Config, PoolConfig, SourceKind};
 use crate::cluster::Pod;
 use crate::core::Phase;
-use crate::core::usage::{PodUsage, RequestCounter, RoundUsage, Served, Usage};
+use crate::core::usage::{PodUsage, RequestCounter, RequestCounts, RoundUsage, Usage};
 use crate::sources::Survey;
 
 /// Well inside the longest gap that a new process fills.
@@ -30,7 +30,7 @@ pub struct ModelRound<'a> {
     pub readings: &'a [PoolReading],
     pub report: &'a ModelReport,
     /// What the strategy counted, if it has an objective.
-    pub judged: Option<Served>,
+    pub judged: Option<RequestCounts>,
 }
 
 impl ModelRound<'_> {
@@ -76,30 +76,35 @@ impl UsageRecorder {
         let served = self.served(round);
         let Some(record) = &mut self.record else { return };
         let end = now.as_duration().as_secs_f64();
-        let usage =
-            record.meter.measure(RoundUsage { now: end, pods: &pods, served, mode: round.report.mode() });
+        let (mode, is_shared) =
+            (round.report.mode(), round.readings.iter().any(PoolReading::is_counted_elsewhere));
+        let usage = record.meter.measure(RoundUsage { now: end, pods: &pods, served, mode, is_shared });
         usage.into_iter().for_each(|usage| record.history.record(end, usage));
         self.unstored.add(usage.unwrap_or_default(), 1.0);
         record.since.get_or_insert(now);
-        record.gpu_price = gpu_price.or(record.gpu_price);
+        record.gpu_price = gpu_price.or(record.gpu_price.filter(|_| may_have_a_price(round)));
         match &mut self.own {
             Some(own) => own.add(usage.unwrap_or_default(), 1.0),
             None => self.own = Some(Usage::default()),
         }
     }
 
-    fn served(&mut self, round: &ModelRound) -> Option<Served> {
+    fn served(&mut self, round: &ModelRound) -> Option<RequestCounts> {
         let (main, surveys) =
             (round.config?.main(), Some(round.serving()).filter(|surveys| !surveys.is_empty())?);
-        let is_idle = surveys.iter().all(|survey| survey.members.fleet.ready == 0);
+        let is_idle = surveys.iter().all(|survey| survey.members.fleet.ready == 0) && !round.report.is_down();
         if main.objective.is_some() {
-            return round.judged.or(is_idle.then_some(Served { requests: 0.0, late: Some(0.0) }));
+            // Should the objective go, the totals from before it would count this time again.
+            self.requests = RequestCounter::default();
+            return round
+                .judged
+                .or(is_idle.then_some(RequestCounts { late: Some(0.0), ..RequestCounts::default() }));
         }
         let totals = || surveys.iter().flat_map(|survey| survey.finished());
         let requests = self.requests.count(totals());
         let reads_pages = main.sources.iter().any(|source| matches!(source.kind, SourceKind::Pod(_)));
         (totals().any(|(_, total)| total.is_some()) || (is_idle && reads_pages))
-            .then_some(Served { requests, late: None })
+            .then_some(RequestCounts { requests, ..RequestCounts::default() })
     }
 }
 
@@ -107,6 +112,12 @@ impl UsageRecorder {
 fn gpu_price(ModelRound { config, report, .. }: &ModelRound) -> Option<f64> {
     let written = config.and_then(|config| config.main().price).zip(gpus_per_replica(report.main()));
     written.map(|(price, gpus)| price / gpus).or(report.budget.as_ref().and_then(|budget| budget.gpu_price))
+}
+
+/// Whether a price may be in force though none could be worked out, as when the spec is invalid.
+fn may_have_a_price(ModelRound { config, report, .. }: &ModelRound) -> bool {
+    config.is_none_or(|config| config.main().price.is_some())
+        || report.budget.as_ref().is_some_and(|budget| budget.membership.is_none())
 }
 
 fn gpus_per_replica(pool: &PoolReport) -> Option<f64> {

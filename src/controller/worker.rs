@@ -13,7 +13,7 @@ use super::latency::RecentLatencies;
 use super::pool::{PoolReading, PoolReconciler, PoolReport, Resize, RoundInput};
 use super::publisher::Publisher;
 use super::report::ModelReport;
-use super::series::{Figures, Gauges};
+use super::series::{GaugeValues, Gauges};
 use super::store::{Stale, tag};
 use super::usage::ModelRound;
 use crate::api::Config;
@@ -147,7 +147,7 @@ impl Worker {
             pool.last_report = PoolReport { scaled: None, ..report.clone() };
         }
         self.publisher.publish(shared, autoscaler, &report, &self.model, round.now());
-        self.gauges.set(Figures {
+        self.gauges.set(GaugeValues {
             report,
             shadow: round.is_shadow().then(|| self.pools.iter().map(|pool| pool.shadow.difference).sum()),
             usage: self.publisher.usage.own,

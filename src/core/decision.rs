@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::usage::Served;
+use super::usage::RequestCounts;
 use super::{
     Bounds, Health, Hold, Market, Offer, Partner, PodCounts, RatePolicy, Settings, SignalLoad, ceil,
 };
@@ -127,7 +127,7 @@ pub struct SloSizing {
     pub steps: Vec<Step>,
     pub within_objective: Option<f64>,
     /// The requests of this round, refused ones included. Nothing if no pod answered.
-    pub served: Option<Served>,
+    pub served: Option<RequestCounts>,
     /// Present only when it is more than the objective allows.
     pub late_without_queueing: Option<f64>,
     pub as_partner: Partner,

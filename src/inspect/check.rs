@@ -1,6 +1,6 @@
 //! Validates manifests and, with a cluster, tries their metrics on the live pods.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use super::{list, neighbours, platforms, schedules};
 use crate::api::manifest::{self, BudgetManifest, Manifest, Manifests};
 use crate::api::status::Status;
 use crate::api::{Config, Findings, PoolConfig, TargetRef};
-use crate::cluster::{ReplicaTemplate, Workload, read};
+use crate::cluster::{ReplicaTemplate, Trouble, Workload, read};
 use crate::core::{MAIN_POOL, MemberId, ModelState};
 use crate::files;
 use crate::sources::Context;
@@ -63,6 +63,8 @@ struct Checker<'a> {
     written: Objects,
     /// The same, laid over those of the cluster in the manifests' namespaces.
     objects: Objects,
+    /// By namespace, the first reason why some of those could not be listed.
+    unlisted: HashMap<String, Trouble>,
     /// The cluster's autoscalers in the manifests' namespaces.
     applied: Rivals,
     /// Those in the files.
@@ -138,15 +140,17 @@ impl<'a> Checker<'a> {
         let namespace =
             namespace.or(cluster.map(|context| context.api.client.default_namespace())).unwrap_or("default");
         let (mut webhooks, mut budgets, mut applied) = (Vec::new(), Vec::new(), Rivals::default());
-        let (mut written, mut objects) = (Objects::default(), Objects::default());
+        let (mut written, mut objects, mut unlisted) =
+            (Objects::default(), Objects::default(), HashMap::new());
         if let Some(Context { api, .. }) = cluster.map(Arc::as_ref) {
             (webhooks, budgets) = (neighbours::aibrix_webhooks(api).await, neighbours::budgets(api).await);
             let valid = files.iter().flat_map(|file| &file.autoscalers).filter(|one| one.config.is_some());
             for namespace in
                 valid.map(|one| one.namespace.as_deref().unwrap_or(namespace)).collect::<HashSet<_>>()
             {
-                // What the caller may not list is left unchecked.
-                let _ = objects.add_listed(api, Some(namespace)).await;
+                let troubles =
+                    objects.add_listed(api, Some(namespace)).await.unwrap_or_else(|trouble| vec![trouble]);
+                unlisted.extend(troubles.into_iter().next().map(|trouble| (namespace.to_owned(), trouble)));
             }
         }
         objects
@@ -170,6 +174,7 @@ impl<'a> Checker<'a> {
             budgets,
             written,
             objects,
+            unlisted,
             applied,
             services: others().filter(|one| one["kind"] == "Service").cloned().collect(),
         }
@@ -188,6 +193,13 @@ impl<'a> Checker<'a> {
                 .for_each(|rivals| rivals.note(namespace, &name, pool, &mut findings));
             platforms::note(&self.objects, namespace, pool, &mut findings);
             note_what_cannot_work(pool, self.now, &mut findings);
+        }
+
+        if let Some(trouble) = self.unlisted.get(namespace) {
+            findings.warn(
+                "spec.scaleTargetRef",
+                format!("something that overwrites the replicas may have been missed: {trouble}"),
+            );
         }
 
         // A workload in the files is about to replace the one in the cluster.

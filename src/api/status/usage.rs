@@ -8,10 +8,12 @@ use jiff::{Timestamp, Unit};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::core::usage::{DAY, Usage, UsageHistory, UsageMeter, UsageRows};
+use crate::core::usage::{DAY, FleetBefore, Usage, UsageHistory, UsageMeter, UsageRows};
 use crate::text::number;
 
 const VERSION: u64 = 1;
+/// A running controller writes its usage at least this often.
+const USUAL_DELAY_SECONDS: i64 = 720;
 
 /// All that is kept of a model's usage.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,8 +76,10 @@ impl UsageRecord {
             history: UsageHistory {
                 days: rows(&stored.days, UsageHistory::default().days),
                 recent: rows(&stored.recent, UsageRows::recent(stored.recent_step_seconds)),
-                before: [stored.before_seconds, stored.before_gpu_seconds]
-                    .map(|sum| possible(sum).unwrap_or_default()),
+                before: FleetBefore {
+                    seconds: possible(stored.before_seconds).unwrap_or_default(),
+                    gpu_seconds: possible(stored.before_gpu_seconds).unwrap_or_default(),
+                },
                 live_since: stored.live_since.map(Timestamp::as_second),
             },
             gpu_price: stored.gpu_price.and_then(possible),
@@ -84,18 +88,24 @@ impl UsageRecord {
 
     /// The time up to which all is counted.
     pub fn through(&self) -> Option<Timestamp> {
-        Timestamp::from_millisecond((self.meter.last?.0 * 1e3).round() as i64).ok()
+        Timestamp::from_millisecond((self.meter.last?.time * 1e3).round() as i64).ok()
+    }
+
+    /// Whether a controller should have written it again by `now`.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.through().is_some_and(|through| now.as_second() - through.as_second() > USUAL_DELAY_SECONDS)
     }
 
     /// Nothing until a round has been counted.
     pub fn stored(&self) -> Option<Value> {
         let UsageHistory { days, recent, before, live_since } = &self.history;
-        let [before_seconds, before_gpu_seconds] = before.map(|sum| (sum * 1e3).round() / 1e3);
+        let [before_seconds, before_gpu_seconds] =
+            [before.seconds, before.gpu_seconds].map(|sum| (sum * 1e3).round() / 1e3);
         Some(json!(Stored {
             version: VERSION,
             since: self.since.and_then(|since| since.round(Unit::Second).ok()),
             through: self.through(),
-            gpus: self.meter.last?.1,
+            gpus: self.meter.last?.gpus,
             gpu_price: self.gpu_price,
             live_since: live_since.and_then(|second| Timestamp::from_second(second).ok()),
             before_seconds,
@@ -147,7 +157,7 @@ mod tests {
         json!({"version": 1, "since": "2027-01-04T09:00:00Z", "through": "2027-01-05T10:30:00.25Z", "gpus": 8.0,
             "gpuPrice": 3.0, "liveSince": "2027-01-04T10:00:00Z", "beforeSeconds": 3600.0, "beforeGpuSeconds": 43200.0,
             "columns": "seconds,gpuSeconds,replicaSeconds,cost,unpricedGpuSeconds,blindSeconds,requests,unjudgedRequests,\
-                lateRequests,heldSeconds,heldGpuSeconds,shadowSeconds,shadowGpuSeconds,proposedGpuSeconds,peakGpus",
+                lateRequests,heldSeconds,heldGpuSeconds,shadowSeconds,shadowGpuSeconds,proposedGpuSeconds,peakGpus,sharedSeconds",
             "days": "2027-01-04,54000,446400,223200,372,,4,812000,,950,,,3600,43200,28800,8\n2027-01-05,37800,302400,151200,252\n",
             "recentStepSeconds": 3600, "recent": "2027-01-05T10:00,1800,14400,7200,12\n"})
     }
@@ -157,7 +167,7 @@ mod tests {
         let record = UsageRecord::read(Some(&stored())).unwrap();
         let first = record.history.days.rows.values().next().unwrap();
         assert_eq!(
-            (first.late_requests, first.peak_gpus, record.history.gpus_before()),
+            (first.late_requests, first.peak_gpus, record.history.before.mean_gpus()),
             (950.0, 8.0, Some(12.0))
         );
         assert_eq!(record.stored(), Some(stored()));

@@ -46,7 +46,7 @@ pub struct Located {
     pub view: View,
     pub members: Members,
     /// It is a shadow, and another autoscaler counts the same pods.
-    pub has_senior: bool,
+    pub is_counted_elsewhere: bool,
     /// Changes when earlier lists of its pods turn out to have been stale.
     epoch: u64,
 }
@@ -59,13 +59,13 @@ pub struct Gathered {
     pub policy: Arc<Policy>,
     /// Its pods whose node has been given notice.
     pub leaving: Vec<NameHash>,
-    pub has_senior: bool,
+    pub is_counted_elsewhere: bool,
 }
 
 impl Gathered {
     pub fn located(&self) -> Located {
         let (view, members) = (self.view.clone(), self.survey.members.clone());
-        Located { view, members, has_senior: self.has_senior, epoch: self.snapshot.epoch }
+        Located { view, members, is_counted_elsewhere: self.is_counted_elsewhere, epoch: self.snapshot.epoch }
     }
 }
 
@@ -101,7 +101,7 @@ pub async fn locate(
     report.fleet = Some(members.fleet);
     report.gpus = Some(Gpus { held: members.held.gpus(), ordered: 0, per_replica });
     report.set_replicas(view.scale.replicas);
-    Ok(Located { view, members, epoch, has_senior: senior.is_some() })
+    Ok(Located { view, members, epoch, is_counted_elsewhere: senior.is_some() })
 }
 
 impl SourceReader {
@@ -126,7 +126,7 @@ impl SourceReader {
         &mut self,
         round: RoundInput<'_>,
         target: &mut Target,
-        Located { view: View { scale: before, .. }, members, epoch, has_senior }: Located,
+        Located { view: View { scale: before, .. }, members, epoch, is_counted_elsewhere }: Located,
         report: &mut PoolReport,
     ) -> Result<Gathered, Stale> {
         let RoundInput { shared, autoscaler, tick } = round;
@@ -167,7 +167,7 @@ impl SourceReader {
             snapshot: Snapshot { epoch, ..snapshot },
             policy: self.policy.clone(),
             leaving,
-            has_senior,
+            is_counted_elsewhere,
         })
     }
 }

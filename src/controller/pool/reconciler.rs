@@ -91,10 +91,19 @@ impl PoolReading {
         Some(lists.into_iter().flatten())
     }
 
+    /// Whether it is a shadow's, and another autoscaler counts the same pods.
+    pub fn is_counted_elsewhere(&self) -> bool {
+        match self {
+            Self::Gathered(read) => read.is_counted_elsewhere,
+            Self::Located(found) => found.is_counted_elsewhere,
+            _ => false,
+        }
+    }
+
     /// What a budget is told of a shadow's pool: the real pods, which it has no say over.
     pub fn as_unmanaged(&self) -> Self {
         match self {
-            Self::Gathered(read) if read.has_senior => Self::Orphaned(Vec::new()),
+            Self::Gathered(read) if read.is_counted_elsewhere => Self::Orphaned(Vec::new()),
             Self::Gathered(read) => Self::Located(Box::new(read.located())),
             Self::Located(found) => Self::Located(found.clone()),
             Self::Orphaned(pods) => Self::Orphaned(pods.clone()),

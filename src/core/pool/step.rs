@@ -10,8 +10,7 @@ use super::brakes::{Changes, Cooldowns, apply_bounds};
 use super::evidence::{PodHistory, PoolEvidence};
 use super::lost::LostReplicas;
 use super::zero::{
-    LastReplica, Usage, cannot_start, is_every_pod_idle, is_wanted, sleep_below_activation,
-    would_see_requests,
+    LastReplica, Need, cannot_start, is_every_pod_idle, is_wanted, sleep_below_activation, would_see_requests,
 };
 use crate::core::decision::Trail;
 use crate::core::strategy::{Round, Strategy};
@@ -231,7 +230,7 @@ fn decide(
         sleep_below_activation(policy, &loads, &basis, &mut trail);
     }
     let is_wanted = is_wanted(policy, snapshot, &loads, current);
-    let usage = Usage {
+    let usage = Need {
         is_wanted,
         is_futile: bounds.least() == 0
             && cannot_start(snapshot, &health)

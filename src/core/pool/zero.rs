@@ -6,7 +6,7 @@ use crate::core::{
 };
 
 /// What a round knows of whether the model is needed at all.
-pub struct Usage {
+pub struct Need {
     pub is_wanted: bool,
     /// It may go to zero, none of its pods can start, and a request for it would show.
     pub is_futile: bool,
@@ -20,7 +20,7 @@ pub enum LastReplica {
     FollowsTheLoad,
 }
 
-impl Usage {
+impl Need {
     pub fn last_replica(&self, current: u32, zero: Option<Zero>, basis: &Basis) -> LastReplica {
         let is_blind = basis.answers().all(|answer| answer.is_none());
         match zero {

@@ -17,10 +17,22 @@ const RECENT_ROWS: usize = 25;
 pub struct UsageHistory {
     pub days: UsageRows,
     pub recent: UsageRows,
-    /// The real fleet's seconds and GPU-seconds, for as long as the autoscaler had only ever been a shadow.
-    pub before: [f64; 2],
+    pub before: FleetBefore,
     /// When it first set the replicas itself, in seconds since 1970.
     pub live_since: Option<i64>,
+}
+
+/// The real fleet, for as long as the autoscaler had only ever been a shadow.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FleetBefore {
+    pub seconds: f64,
+    pub gpu_seconds: f64,
+}
+
+impl FleetBefore {
+    pub fn mean_gpus(&self) -> Option<f64> {
+        Some(self.gpu_seconds / self.seconds).filter(|gpus| gpus.is_normal())
+    }
 }
 
 /// Spans of one length, by their start in seconds since 1970. One in which nothing was counted has no row.
@@ -33,7 +45,7 @@ pub struct UsageRows {
 impl Default for UsageHistory {
     fn default() -> Self {
         let [days, recent] = [DAY, STEPS[0]].map(UsageRows::new);
-        Self { days, recent, before: [0.0; 2], live_since: None }
+        Self { days, recent, before: FleetBefore::default(), live_since: None }
     }
 }
 
@@ -43,7 +55,8 @@ impl UsageHistory {
         if usage.scaling_seconds() > 0.0 {
             self.live_since.get_or_insert((end - usage.seconds) as i64);
         } else if self.live_since.is_none() {
-            self.before = [self.before[0] + usage.shadow_seconds, self.before[1] + usage.shadow_gpu_seconds];
+            self.before.seconds += usage.shadow_seconds;
+            self.before.gpu_seconds += usage.shadow_gpu_seconds;
         }
         self.days.add(end, usage);
         self.recent.add(end, usage);
@@ -64,9 +77,9 @@ impl UsageHistory {
             || self.recent.rows.first_key_value().is_some_and(|(start, _)| *start <= time)
     }
 
-    /// The mean of the GPUs that the model held before the autoscaler took over, if it watched that as a shadow.
-    pub fn gpus_before(&self) -> Option<f64> {
-        Some(self.before[1] / self.before[0]).filter(|gpus| gpus.is_normal())
+    /// In all the days that are kept.
+    pub fn scaling_seconds(&self) -> f64 {
+        self.days.rows.values().map(Usage::scaling_seconds).sum()
     }
 }
 
@@ -168,6 +181,6 @@ mod tests {
         for (minute, usage) in [shadow(6.0), shadow(10.0), live(3.0), shadow(3.0)].into_iter().enumerate() {
             history.record(60.0 * (minute + 1) as f64, usage);
         }
-        assert_eq!((history.gpus_before(), history.live_since), (Some(8.0), Some(120)));
+        assert_eq!((history.before.mean_gpus(), history.live_since), (Some(8.0), Some(120)));
     }
 }

@@ -23,17 +23,19 @@ pub struct PodUsage {
 
 /// The requests of one round.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Served {
+pub struct RequestCounts {
     pub requests: f64,
     /// Nothing without an objective.
     pub late: Option<f64>,
+    /// The share of the pods whose requests are not among them.
+    pub unseen_share: f64,
 }
 
 /// Who sets the replicas.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
+pub enum ScalingMode {
     Scaling,
-    /// It is paused, pinned or cannot act.
+    /// It is paused, pinned, blind, overruled by another writer, or refused its pods.
     Held,
     Shadow {
         proposed_gpus: f64,
@@ -45,44 +47,57 @@ pub struct RoundUsage<'a> {
     pub now: f64,
     pub pods: &'a [PodUsage],
     /// Nothing if they could not be counted.
-    pub served: Option<Served>,
-    pub mode: Mode,
+    pub served: Option<RequestCounts>,
+    pub mode: ScalingMode,
+    /// Another autoscaler counts the same pods.
+    pub is_shared: bool,
+}
+
+/// The time up to which all is counted, and the GPUs that were held then.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LastRound {
+    pub time: f64,
+    pub gpus: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct UsageMeter {
-    /// The time up to which all is counted, and the GPUs that were held then.
-    pub last: Option<(f64, f64)>,
+    pub last: Option<LastRound>,
     /// Whether the last round was this process's own, and its requests were counted.
     is_reading: bool,
 }
 
 impl UsageMeter {
     pub fn resume(through: f64, gpus: f64) -> Self {
-        Self { last: Some((through, gpus)), is_reading: false }
+        Self { last: Some(LastRound { time: through, gpus }), is_reading: false }
     }
 
     /// The usage since the last round, unless that is too long ago or the clock has gone back.
-    pub fn measure(&mut self, RoundUsage { now, pods, served, mode }: RoundUsage) -> Option<Usage> {
-        if self.last.is_some_and(|(then, _)| (0.0..LONGEST_GAP_SECONDS).contains(&(then - now))) {
+    pub fn measure(
+        &mut self,
+        RoundUsage { now, pods, served, mode, is_shared }: RoundUsage,
+    ) -> Option<Usage> {
+        if self.last.is_some_and(|last| (0.0..LONGEST_GAP_SECONDS).contains(&(last.time - now))) {
             return None;
         }
         let was_reading = std::mem::replace(&mut self.is_reading, served.is_some());
-        let (then, gpus_then) = self.last.replace((now, pods.iter().map(|pod| pod.gpus).sum()))?;
+        let this_round = LastRound { time: now, gpus: pods.iter().map(|pod| pod.gpus).sum() };
+        let LastRound { time: then, gpus: gpus_then } = self.last.replace(this_round)?;
         let seconds = Some(now - then).filter(|seconds| (0.0..=LONGEST_GAP_SECONDS).contains(seconds))?;
 
         let mut usage = Usage { seconds, ..Usage::default() };
         pods.iter().for_each(|pod| usage.add_pod(pod, now - pod.since.clamp(then, now)));
         usage.add_departed(pods, gpus_then, then);
         let is_whole = served.is_some() && was_reading && seconds <= LONGEST_SILENCE_SECONDS;
-        usage.blind_seconds = if is_whole { 0.0 } else { seconds };
-        let Served { requests, late } = served.unwrap_or_default();
+        let RequestCounts { requests, late, unseen_share } = served.unwrap_or_default();
+        usage.blind_seconds = if is_whole { unseen_share * seconds } else { seconds };
+        usage.shared_seconds = if is_shared { seconds } else { 0.0 };
         (usage.requests, usage.late_requests) = (requests, late.unwrap_or_default());
         usage.unjudged_requests = if late.is_some() { 0.0 } else { requests };
         match mode {
-            Mode::Scaling => {}
-            Mode::Held => (usage.held_seconds, usage.held_gpu_seconds) = (seconds, usage.gpu_seconds),
-            Mode::Shadow { proposed_gpus } => {
+            ScalingMode::Scaling => {}
+            ScalingMode::Held => (usage.held_seconds, usage.held_gpu_seconds) = (seconds, usage.gpu_seconds),
+            ScalingMode::Shadow { proposed_gpus } => {
                 (usage.shadow_seconds, usage.shadow_gpu_seconds) = (seconds, usage.gpu_seconds);
                 usage.proposed_gpu_seconds = proposed_gpus * seconds;
             }
@@ -127,7 +142,13 @@ mod tests {
         let pod =
             |since: &f64| PodUsage { since: *since, gpus: 2.0, replicas: 1.0, price_per_hour: Some(36.0) };
         let pods: Vec<_> = since.iter().map(pod).collect();
-        meter.measure(RoundUsage { now, pods: &pods, served: Some(Served::default()), mode: Mode::Scaling })
+        meter.measure(RoundUsage {
+            now,
+            pods: &pods,
+            served: Some(RequestCounts::default()),
+            mode: ScalingMode::Scaling,
+            is_shared: false,
+        })
     }
 
     #[test]
@@ -150,6 +171,16 @@ mod tests {
     }
 
     #[test]
+    fn silent_pods_make_their_share_of_the_time_blind() {
+        let (mut meter, served) =
+            (UsageMeter::default(), Some(RequestCounts { unseen_share: 0.875, ..RequestCounts::default() }));
+        let [_, usage] = [0.0, 8.0].map(|now| {
+            meter.measure(RoundUsage { now, pods: &[], served, mode: ScalingMode::Scaling, is_shared: false })
+        });
+        assert_eq!(usage.unwrap().blind_seconds, 7.0);
+    }
+
+    #[test]
     fn a_long_gap_is_missing_and_a_clock_that_goes_back_counts_nothing_twice() {
         let mut meter = UsageMeter::resume(0.0, 2.0);
         let seconds = [5000.0, 5002.0, 4990.0, 5004.0, 10.0, 12.0]
@@ -169,7 +200,7 @@ mod tests {
             let mut stored = running;
             for now in (0..=7400).step_by(2).map(f64::from) {
                 if now < 7200.0 && random.u32(..200) == 0 {
-                    let meter = stored.0.last.map(|(through, gpus)| UsageMeter::resume(through, gpus));
+                    let meter = stored.0.last.map(|last| UsageMeter::resume(last.time, last.gpus));
                     (running, down_until) = ((meter.unwrap_or_default(), stored.1), now + 20.0);
                 }
                 if now >= down_until {
@@ -179,7 +210,8 @@ mod tests {
                         .map(|life| life.0)
                         .collect();
                     running.1 += measure(&mut running.0, now, &since).map_or(0.0, |usage| usage.gpu_seconds);
-                    let has_changed = running.0.last.map(|last| last.1) != stored.0.last.map(|last| last.1);
+                    let has_changed =
+                        running.0.last.map(|last| last.gpus) != stored.0.last.map(|last| last.gpus);
                     stored = if has_changed || now % 60.0 == 0.0 { running } else { stored };
                 }
             }

@@ -10,8 +10,8 @@ mod meter;
 mod saving;
 
 pub use counter::RequestCounter;
-pub use history::{DAY, KEPT_DAYS, UsageHistory, UsageRows};
-pub use meter::{Mode, PodUsage, RoundUsage, Served, UsageMeter};
+pub use history::{DAY, FleetBefore, KEPT_DAYS, UsageHistory, UsageRows};
+pub use meter::{LastRound, PodUsage, RequestCounts, RoundUsage, ScalingMode, UsageMeter};
 pub use saving::{Baseline, BaselineKind, Saving};
 
 /// The figures of a span of time. All but the peak add up.
@@ -30,20 +30,22 @@ pub struct Usage {
     /// Those that were held against no objective.
     pub unjudged_requests: f64,
     pub late_requests: f64,
-    /// The part of `seconds` and of `gpu_seconds` in which the autoscaler was paused, pinned or could not act.
+    /// The part of `seconds` and of `gpu_seconds` in which the size of the fleet was not the autoscaler's choice.
     pub held_seconds: f64,
     pub held_gpu_seconds: f64,
     /// The part in which it was a shadow, and what it would have used in that time.
     pub shadow_seconds: f64,
     pub shadow_gpu_seconds: f64,
     pub proposed_gpu_seconds: f64,
+    /// The part in which another autoscaler counted the same pods.
+    pub shared_seconds: f64,
     /// The highest mean of the GPUs in a whole hour of scaling.
     pub peak_gpus: f64,
 }
 
 impl Usage {
     /// Each figure, under the name that it is stored by.
-    pub fn figures(&mut self) -> [(&'static str, &mut f64); 15] {
+    pub fn figures(&mut self) -> [(&'static str, &mut f64); 16] {
         [
             ("seconds", &mut self.seconds),
             ("gpuSeconds", &mut self.gpu_seconds),
@@ -60,6 +62,7 @@ impl Usage {
             ("shadowGpuSeconds", &mut self.shadow_gpu_seconds),
             ("proposedGpuSeconds", &mut self.proposed_gpu_seconds),
             ("peakGpus", &mut self.peak_gpus),
+            ("sharedSeconds", &mut self.shared_seconds),
         ]
     }
 
@@ -71,6 +74,13 @@ impl Usage {
             .zip(other.figures())
             .for_each(|((_, own), (_, more))| *own += *more * share);
         self.peak_gpus = peak;
+    }
+
+    /// Without the part that another autoscaler has counted too.
+    pub fn unshared(self) -> Self {
+        let mut own = Self::default();
+        own.add(self, (1.0 - self.shared_seconds / self.seconds).max(0.0));
+        Self { shared_seconds: 0.0, ..own }
     }
 
     /// For how long the autoscaler set the replicas itself.

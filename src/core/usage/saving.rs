@@ -3,7 +3,7 @@
 //! `maxReplicas` is no such fleet, and neither is a moment's peak, which an overshoot would raise. Only the time in
 //! which the autoscaler set the replicas counts.
 
-use super::{DAY, Usage};
+use super::{DAY, Usage, UsageHistory};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BaselineKind {
@@ -27,13 +27,16 @@ pub struct Saving {
 }
 
 impl Baseline {
-    /// The `wanted` kind, or else the smaller of the two. Less than a day of scaling may not hold the day's peak,
-    /// so until then the fleet `before` stands alone. Nothing if the autoscaler scaled no GPUs in that `usage`.
-    pub fn choose(usage: &Usage, before: Option<f64>, wanted: Option<BaselineKind>) -> Option<Self> {
+    /// The `wanted` kind, or else the smaller of the two. Less than a day may hold neither the peak nor the trough, so
+    /// in the first day of scaling the fleet before stands alone, and afterwards only one that was watched for a day counts.
+    /// Nothing if the autoscaler scaled no GPUs in that `usage`, which is a part of the `history`.
+    pub fn choose(usage: &Usage, history: &UsageHistory, wanted: Option<BaselineKind>) -> Option<Self> {
         let seconds = Some(usage.scaling_seconds()).filter(|seconds| *seconds >= 1.0)?;
-        let peak = usage.peak_gpus.max(usage.scaling_gpu_seconds() / seconds);
+        let (before, peak) =
+            (history.before.mean_gpus(), usage.peak_gpus.max(usage.scaling_gpu_seconds() / seconds));
         let kind = wanted.unwrap_or(match before {
-            Some(before) if before <= peak || seconds < DAY as f64 => BaselineKind::Before,
+            Some(_) if history.scaling_seconds() < DAY as f64 => BaselineKind::Before,
+            Some(before) if before <= peak && history.before.seconds >= DAY as f64 => BaselineKind::Before,
             _ => BaselineKind::Peak,
         });
         let gpus = if kind == BaselineKind::Before { before? } else { peak };
@@ -60,6 +63,7 @@ impl Saving {
 mod tests {
     use super::BaselineKind::{Before, Peak};
     use super::*;
+    use crate::core::usage::FleetBefore;
 
     /// At a mean of 4 GPUs, and with a peak of 6.
     fn scaling(hours: f64) -> Usage {
@@ -71,19 +75,35 @@ mod tests {
         }
     }
 
+    /// A shadow of some GPUs for some hours, and then `hours` of scaling.
+    fn history(before: Option<(f64, f64)>, hours: f64) -> UsageHistory {
+        let before = before
+            .map(|(gpus, hours)| FleetBefore { seconds: hours * 3600.0, gpu_seconds: gpus * hours * 3600.0 });
+        let mut history = UsageHistory { before: before.unwrap_or_default(), ..UsageHistory::default() };
+        history.days.rows.insert(0, scaling(hours));
+        history
+    }
+
+    #[test]
+    fn a_short_period_of_an_old_autoscaler_does_not_get_the_larger_baseline() {
+        let baseline = Baseline::choose(&scaling(12.0), &history(Some((8.0, 24.0)), 720.0), None);
+        assert_eq!(baseline.unwrap().kind, Peak);
+    }
+
     #[test]
     fn the_baseline_is_the_one_that_flatters_least() {
         for (hours, before, wanted, expected) in [
             (48.0, None, None, Some((Peak, 96.0))),
-            (48.0, Some(8.0), None, Some((Peak, 96.0))),
-            (48.0, Some(5.0), None, Some((Before, 48.0))),
-            (48.0, Some(3.0), None, Some((Before, -48.0))),
-            (2.0, Some(8.0), None, Some((Before, 8.0))),
-            (48.0, Some(8.0), Some(Before), Some((Before, 192.0))),
+            (48.0, Some((8.0, 24.0)), None, Some((Peak, 96.0))),
+            (48.0, Some((5.0, 24.0)), None, Some((Before, 48.0))),
+            (48.0, Some((3.0, 24.0)), None, Some((Before, -48.0))),
+            (48.0, Some((3.0, 0.1)), None, Some((Peak, 96.0))),
+            (2.0, Some((8.0, 0.1)), None, Some((Before, 8.0))),
+            (48.0, Some((8.0, 24.0)), Some(Before), Some((Before, 192.0))),
             (48.0, None, Some(Before), None),
-            (0.0, Some(8.0), None, None),
+            (0.0, Some((8.0, 24.0)), None, None),
         ] {
-            let baseline = Baseline::choose(&scaling(hours), before, wanted);
+            let baseline = Baseline::choose(&scaling(hours), &history(before, hours), wanted);
             let saved = baseline.map(|one| (one.kind, one.saving(&scaling(hours)).gpu_seconds / 3600.0));
             assert_eq!(saved, expected, "{hours} {before:?} {wanted:?}");
         }
@@ -92,6 +112,9 @@ mod tests {
     #[test]
     fn a_weekend_pinned_at_zero_is_not_the_autoscalers_saving() {
         let usage = Usage { seconds: 96.0 * 3600.0, held_seconds: 48.0 * 3600.0, ..scaling(48.0) };
-        assert_eq!(Baseline::choose(&usage, None, None).unwrap().saving(&usage).gpu_seconds, 96.0 * 3600.0);
+        assert_eq!(
+            Baseline::choose(&usage, &history(None, 48.0), None).unwrap().saving(&usage).gpu_seconds,
+            96.0 * 3600.0
+        );
     }
 }

@@ -26,6 +26,10 @@ const BUSIER: f64 = 1.3;
 const QUICK_SECONDS: f64 = 0.5;
 /// A pod that joined this recently has yet to get its share of the requests.
 const SETTLING_SECONDS: u32 = 30;
+/// Where at least one pod in this many is loading, that is the model's state, whatever else holds it back.
+const COLD_AT_ONE_IN: usize = 4;
+/// How the scheduler says that a node that would suit is taken. It gives no code for that.
+const NO_ROOM: [&str; 3] = ["Insufficient", "Too many pods", "cannot allocate all claims"];
 
 #[derive(Debug, Default, Serialize)]
 pub struct Diagnosis {
@@ -46,8 +50,17 @@ pub struct Facts<'a> {
 }
 
 pub fn diagnose(facts: &Facts) -> Diagnosis {
-    let rules =
-        [cannot_act, sick_pod, odd_pod, full_cluster, budget, cold_start, held_back, missing_objective];
+    let rules = [
+        cannot_act,
+        sick_pod,
+        odd_pod,
+        full_cluster,
+        budget,
+        stopped,
+        cold_start,
+        held_back,
+        missing_objective,
+    ];
     rules.iter().find_map(|rule| rule(facts)).unwrap_or_else(|| healthy(facts))
 }
 
@@ -99,7 +112,7 @@ fn cannot_act(facts: &Facts) -> Option<Diagnosis> {
 /// The controller has watched for longer, so only it can tell a stalled pod from one in a long step.
 fn sick_pod(facts: &Facts) -> Option<Diagnosis> {
     let is_blind = facts.those(PodState::Serving).is_empty();
-    let is_stalled = facts.failed("PodsHealthy").is_some_and(|healthy| healthy.message.contains("stalled"));
+    let is_stalled = facts.with_reason("PodsStalled").is_some();
     let kinds = [
         (PodState::Failing, "PodFailing", "cannot run", "See its logs and events"),
         (PodState::NotReady, "PodNotReady", "has stopped being Ready", "See its events and its node"),
@@ -133,12 +146,12 @@ fn sick_pod(facts: &Facts) -> Option<Diagnosis> {
 }
 
 /// One pod, beside the others of its pool.
-struct Comparison<'a> {
+struct PodAndPeers<'a> {
     pod: &'a PodRow,
     others: Vec<&'a PodRow>,
 }
 
-impl Comparison<'_> {
+impl PodAndPeers<'_> {
     /// The pod's figure, and the mean of the others'.
     fn of(&self, figure: fn(&PodRow) -> Option<f64>) -> Option<(f64, f64)> {
         let others: Vec<_> = self.others.iter().filter_map(|other| figure(other)).collect();
@@ -221,7 +234,7 @@ fn odd_pod(facts: &Facts) -> Option<Diagnosis> {
     });
     serving.iter().find_map(|pod| {
         let others = serving.iter().copied().filter(|other| other.pool == pod.pool && other.name != pod.name);
-        Comparison { pod, others: others.collect() }.diagnose()
+        PodAndPeers { pod, others: others.collect() }.diagnose()
     })
 }
 
@@ -237,11 +250,16 @@ fn full_cluster(facts: &Facts) -> Option<Diagnosis> {
         ))
     });
     let failed = facts.failed("CapacityAvailable");
-    let why = quoted(&of_pods.or(failed.map(|capacity| capacity.message.clone()))?);
+    let message = of_pods.or(failed.map(|capacity| capacity.message.clone()))?;
+    let why = quoted(&message);
     Some(match failed.map(|capacity| capacity.reason.as_str()) {
         Some("QuotaExceeded" | "PodCreationFailed" | "SchedulingGated") => Diagnosis::new(
             "PodsRefused",
             format!("The cluster does not admit more pods: {why}. See the namespace's quota or queue."),
+        ),
+        _ if !NO_ROOM.iter().any(|words| message.contains(words)) => Diagnosis::new(
+            "PodsUnschedulable",
+            format!("No node suits its pods: {why}. See their node selector, tolerations and volumes."),
         ),
         _ => Diagnosis::new(
             "ClusterFull",
@@ -260,7 +278,10 @@ fn budget(facts: &Facts) -> Option<Diagnosis> {
 
 fn cold_start(facts: &Facts) -> Option<Diagnosis> {
     let starting = facts.those(PodState::Starting);
-    let waited = starting.iter().map(|pod| pod.age_seconds.unwrap_or(0)).max()?;
+    let is_awaited = facts.pods.iter().any(|pod| pod.waiting >= Some(1.0))
+        && facts.with_reason("TooManyReplicas").is_none();
+    let matters = is_awaited || starting.len() * COLD_AT_ONE_IN >= facts.pods.len();
+    let waited = starting.iter().map(|pod| pod.age_seconds.unwrap_or(0)).max().filter(|_| matters)?;
     let took = |pod: &PodRow| pod.age_seconds?.checked_sub(pod.ready_seconds?);
     let learnt = facts.decision.and_then(|decision| decision.plan.as_ref()?.learnt.startup_seconds);
     let outlook = match learnt.map(|learnt| learnt as u32).or(facts.pods.iter().filter_map(took).min()) {
@@ -278,25 +299,42 @@ fn cold_start(facts: &Facts) -> Option<Diagnosis> {
     Some(Diagnosis::new("ColdStart", text))
 }
 
-fn held_back(facts: &Facts) -> Option<Diagnosis> {
-    let blind = facts.failed("ScalingActive").filter(|active| active.reason != "WaitingForSamples");
-    let causes = [
+/// The first condition that there is, with its cause and what that means.
+fn first_of<const N: usize>(causes: [(Option<&Condition>, &'static str, &str); N]) -> Option<Diagnosis> {
+    causes.into_iter().find_map(|(condition, cause, what)| {
+        Some(Diagnosis::new(cause, format!("{what}: {}.", quoted(&condition?.message))))
+    })
+}
+
+/// The load does not decide the replicas.
+fn stopped(facts: &Facts) -> Option<Diagnosis> {
+    let is_starting = |active: &Condition| {
+        active.reason == "WaitingForSamples"
+            || (active.reason == "NoReadyPods" && !facts.those(PodState::Starting).is_empty())
+    };
+    first_of([
         (facts.with_reason("Paused"), "Paused", "It is paused or pinned"),
         (facts.with_reason("ScalingDisabled"), "SwitchedOff", "It is switched off"),
-        (blind, "Blind", "It is blind, and holds its replicas"),
+        (
+            facts.failed("ScalingActive").filter(|active| !is_starting(active)),
+            "Blind",
+            "It is blind, and holds its replicas",
+        ),
+        (facts.failed("SoleWriter"), "OtherWriter", "Something else sets its replicas"),
+    ])
+}
+
+fn held_back(facts: &Facts) -> Option<Diagnosis> {
+    first_of([
         (facts.with_reason("TooManyReplicas"), "AtMaxReplicas", "It needs more than maxReplicas"),
         (
             facts.with_reason("ObjectiveUnattainable"),
             "ObjectiveUnattainable",
             "No number of replicas can meet the objective",
         ),
-        (facts.failed("SoleWriter"), "OtherWriter", "Something else sets its replicas"),
         (facts.failed("Balanced"), "UnevenBalancer", "The balancer does not follow its pools' speeds"),
         (facts.failed("Steady"), "Oscillating", "It keeps reversing direction"),
-    ];
-    causes.into_iter().find_map(|(condition, cause, what)| {
-        Some(Diagnosis::new(cause, format!("{what}: {}.", quoted(&condition?.message))))
-    })
+    ])
 }
 
 fn missing_objective(facts: &Facts) -> Option<Diagnosis> {
@@ -316,8 +354,15 @@ fn healthy(facts: &Facts) -> Diagnosis {
             "The controller reports nothing wrong, but this command cannot read the pods: {}.",
             quoted(why)
         ),
-        (pods, None) => {
-            format!("Nothing is wrong: it has {} serving, and none stands out.", count(pods as u64, "pod"))
+        (_, None) => {
+            let loading = Some(facts.those(PodState::Starting).len())
+                .filter(|pods| *pods > 0)
+                .map(|pods| format!(" and {pods} loading"));
+            format!(
+                "Nothing is wrong: it has {} serving{}, and none stands out.",
+                count(facts.those(PodState::Serving).len() as u64, "pod"),
+                loading.unwrap_or_default()
+            )
         }
     };
     Diagnosis::new("Healthy", text)
@@ -381,8 +426,38 @@ mod tests {
     }
 
     #[test]
+    fn one_pod_that_loads_does_not_hide_what_holds_twenty_back() {
+        let mut pods = vec![pod("a", USUAL); 20];
+        pods.push(PodRow { state: PodState::Starting, ..PodRow::default() });
+        for (kind, status, reason, first, expected) in [
+            ("ScalingActive", "True", "MetricsAvailable", 0, "Healthy"),
+            ("ScalingActive", "False", "MetricNotFound", 19, "Blind"),
+            ("ScalingActive", "False", "NoReadyPods", 20, "ColdStart"),
+            ("ScalingLimited", "True", "TooManyReplicas", 0, "AtMaxReplicas"),
+            ("ScalingLimited", "True", "TooManyReplicas", 19, "ColdStart"),
+        ] {
+            let condition = serde_json::json!({"type": kind, "status": status, "reason": reason, "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"});
+            let conditions = &[serde_json::from_value(condition).unwrap()];
+            let facts =
+                Facts { problems: &[], conditions, decision: None, objective: None, pods: &pods[first..] };
+            assert_eq!(diagnose(&facts).cause, expected, "{reason} {first}");
+        }
+    }
+
+    #[test]
+    fn a_pod_that_no_node_suits_is_not_a_full_cluster() {
+        let detail =
+            Some("0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims.".into());
+        assert_eq!(
+            cause(&[PodRow { state: PodState::Unplaced, detail, ..PodRow::default() }]),
+            "PodsUnschedulable"
+        );
+    }
+
+    #[test]
     fn a_cause_comes_before_its_effects() {
-        let in_state = |state| PodRow { state, detail: Some("why".into()), ..PodRow::default() };
+        let in_state =
+            |state| PodRow { state, detail: Some("1 Insufficient cpu".into()), ..PodRow::default() };
         let [failing, unplaced, starting] =
             [PodState::Failing, PodState::Unplaced, PodState::Starting].map(in_state);
         let pods = [failing, pod("slow", [30.0, 0.0, 500.0, 0.6]), unplaced, starting, pod("a", USUAL)];

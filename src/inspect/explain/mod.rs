@@ -19,9 +19,12 @@ pub use self::pods::PodRow;
 use self::to_move::to_move_model;
 use super::list;
 use super::look::{Look, SourceLook, look};
-use crate::api::status::{Decision, Gpus, Membership, MixStatus, PoolStatus, Status, history::Change};
+use crate::api::status::{
+    Decision, Gpus, Membership, MixStatus, PoolStatus, Status, UsageRecord, history::Change,
+};
 use crate::api::{Config, Metadata, Problem};
 use crate::sources::Context;
+use crate::text::long_span;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -102,6 +105,13 @@ async fn explain(
     };
     if !observed {
         out.problems.push("no controller has reported on this spec yet; is inferscale running, and watching this namespace?".into());
+    }
+    // A controller that can count the pods keeps writing their usage.
+    let is_able = status.condition("AbleToScale").is_some_and(|able| able.status == "True");
+    let usage = UsageRecord::read(status.usage.as_ref()).unwrap_or_default();
+    if let Some(through) = usage.through().filter(|_| observed && is_able && usage.is_overdue(now)) {
+        let silence = long_span(now.duration_since(through).as_secs_f64());
+        out.problems.push(format!("no controller has reported on it for {silence}; is inferscale running?"));
     }
     if let Some(config) = &config {
         let recorded = status.decision.clone().filter(|_| observed);

@@ -15,23 +15,33 @@ const PERCENTILE: u32 = 99;
 const LEAST_MAXIMUM: u64 = 4;
 
 /// What the user asks of every autoscaler.
-pub struct Wishes {
+pub struct InitOptions {
     pub time_to_first_token: Duration,
     pub is_shadow: bool,
 }
 
-pub fn draft(Model { main, prefill }: &Model, name: &str, wishes: &Wishes) -> Value {
+impl InitOptions {
+    /// The command that writes the same manifest for one `target`.
+    pub fn command_for(&self, target: Object) -> String {
+        let namespace =
+            if target.namespace.is_empty() { String::new() } else { format!(" -n {}", target.namespace) };
+        let shadow = if self.is_shadow { " --shadow" } else { "" };
+        format!("inferscale init {target}{namespace} --ttft {}{shadow}", duration(self.time_to_first_token))
+    }
+}
+
+pub fn draft(Model { main, prefill }: &Model, name: &str, options: &InitOptions) -> Value {
     let mut metadata = json!({"name": name});
     if !main.target.namespace.is_empty() {
         metadata["namespace"] = json!(main.target.namespace);
     }
-    if wishes.is_shadow {
+    if options.is_shadow {
         metadata["annotations"] = json!({SHADOW[0]: "true"});
     }
     let (mut spec, thresholds) = (target_and_bounds(main), main.server.engine.thresholds);
     if thresholds.is_empty() {
         let objective =
-            json!({"timeToFirstToken": duration(wishes.time_to_first_token), "percentile": PERCENTILE});
+            json!({"timeToFirstToken": duration(options.time_to_first_token), "percentile": PERCENTILE});
         (spec["scalingStrategy"], spec["objective"]) = (json!("SLO"), with_endpoint(objective, main));
     } else {
         let source = |(metric, target): &(&str, &str)| {
@@ -57,21 +67,25 @@ pub fn refers_to(spec: &Value, target: Object) -> bool {
     spec["scaleTargetRef"]["kind"] == target.kind && spec["scaleTargetRef"]["name"] == target.name
 }
 
-/// Bounds that someone has already chosen for the target are kept. KServe's own HPA has none, with 1 for both.
+/// The bounds and the price that someone has already chosen for the target are kept. KServe's own HPA has no bounds, with 1 for both.
 fn target_and_bounds(pool @ Pool { target, .. }: &Pool) -> Value {
     let ours = target
         .all_beside("autoscaling.aibrix.ai", "PodAutoscaler")
         .flat_map(|one| [one.spec(), &one.spec()["prefill"]]);
     let specs = ours.chain(target.all_beside("autoscaling", "HorizontalPodAutoscaler").map(Object::spec));
+    let specs: Vec<_> = specs.filter(|spec| refers_to(spec, *target)).collect();
     let bounds = |spec: &Value| {
         Some((spec["minReplicas"].as_u64().unwrap_or(1).max(1), spec["maxReplicas"].as_u64()?))
     };
-    let chosen =
-        specs.filter(|spec| refers_to(spec, *target)).filter_map(bounds).find(|(min, max)| min < max);
+    let chosen = specs.iter().copied().filter_map(bounds).find(|(min, max)| min <= max && *max > 1);
     let (min, max) = chosen.unwrap_or((1, pool.replicas().saturating_mul(2).max(LEAST_MAXIMUM)));
     let reference =
         json!({"apiVersion": target.document["apiVersion"], "kind": target.kind, "name": target.name});
-    json!({"scaleTargetRef": reference, "minReplicas": min, "maxReplicas": max})
+    let mut fields = json!({"scaleTargetRef": reference, "minReplicas": min, "maxReplicas": max});
+    if let Some(price) = specs.iter().find_map(|spec| spec.get("pricePerHour")) {
+        fields["pricePerHour"] = price.clone();
+    }
+    fields
 }
 
 fn with_endpoint(mut fields: Value, Pool { server, .. }: &Pool) -> Value {

@@ -1,14 +1,18 @@
 //! How each engine is started, and where its metrics are.
 
-pub struct Engine {
+pub struct EngineLaunch {
     /// As the name table has it.
     pub key: &'static str,
     pub name: &'static str,
     /// Parts of a command line that starts it.
     pub commands: &'static [&'static str],
-    /// Parts of the name of an image whose entrypoint starts it.
+    /// Parts of the name of an image whose entrypoint starts it. One with no `/` is sought in the name's last segment.
     pub images: &'static [&'static str],
     pub port: u16,
+    /// The variable that sets its port.
+    pub port_variable: Option<&'static str>,
+    /// The name of its container's port, where its command line has the port of something else.
+    pub port_name: Option<&'static str>,
     pub path: &'static str,
     /// Where it shows no metrics by default: what its command line or its variables must have, and the fix.
     pub switch: Option<(&'static str, &'static str)>,
@@ -16,21 +20,30 @@ pub struct Engine {
     pub thresholds: &'static [(&'static str, &'static str)],
 }
 
-const USUAL: Engine = Engine {
+const USUAL: EngineLaunch = EngineLaunch {
     key: "",
     name: "",
     commands: &[],
     images: &[],
     port: 8000,
+    port_variable: None,
+    port_name: None,
     path: "/metrics",
     switch: None,
     thresholds: &[],
 };
 
 /// The first that fits is taken. NIM's images wrap other engines, and take other flags.
-pub const ENGINES: [Engine; 9] = [
-    Engine { key: "nim", name: "NIM", images: &["nvcr.io/nim/"], path: "/v1/metrics", ..USUAL },
-    Engine {
+pub const ENGINES: [EngineLaunch; 9] = [
+    EngineLaunch {
+        key: "nim",
+        name: "NIM",
+        images: &["nvcr.io/nim/"],
+        port_name: Some("api"),
+        path: "/v1/metrics",
+        ..USUAL
+    },
+    EngineLaunch {
         key: "vllm",
         name: "vLLM",
         commands: &["vllm serve", "vllm.entrypoints.", "dynamo.vllm", "/vllm/inference_api.py"],
@@ -45,7 +58,7 @@ pub const ENGINES: [Engine; 9] = [
         ],
         ..USUAL
     },
-    Engine {
+    EngineLaunch {
         key: "sglang",
         name: "SGLang",
         commands: &["sglang.launch_server", "sglang serve", "dynamo.sglang"],
@@ -54,7 +67,7 @@ pub const ENGINES: [Engine; 9] = [
         switch: Some(("enable-metrics", "add --enable-metrics to its command")),
         ..USUAL
     },
-    Engine {
+    EngineLaunch {
         key: "trtllm",
         name: "TensorRT-LLM",
         commands: &["trtllm-serve", "dynamo.trtllm"],
@@ -65,7 +78,7 @@ pub const ENGINES: [Engine; 9] = [
         )),
         ..USUAL
     },
-    Engine {
+    EngineLaunch {
         key: "lmdeploy",
         name: "LMDeploy",
         commands: &["lmdeploy serve"],
@@ -73,35 +86,38 @@ pub const ENGINES: [Engine; 9] = [
         port: 23333,
         ..USUAL
     },
-    Engine {
+    EngineLaunch {
         key: "tgi",
         name: "TGI",
         commands: &["text-generation-launcher"],
         images: &["text-generation-inference"],
         port: 80,
+        port_variable: Some("PORT"),
         thresholds: &[("tgi_batch_current_size", "20"), ("tgi_queue_size", "5")],
         ..USUAL
     },
-    Engine {
+    EngineLaunch {
         key: "tei",
         name: "TEI",
         commands: &["text-embeddings-router"],
         images: &["text-embeddings-inference"],
         port: 80,
+        port_variable: Some("PORT"),
         thresholds: &[("te_queue_size", "5")],
         ..USUAL
     },
-    Engine {
+    EngineLaunch {
         key: "llamacpp",
         name: "llama.cpp",
         commands: &["llama-server"],
         images: &["llama.cpp"],
         port: 8080,
+        port_variable: Some("LLAMA_ARG_PORT"),
         switch: Some(("metrics", "add --metrics to its command")),
         thresholds: &[("llamacpp:requests_processing", "3"), ("llamacpp:requests_deferred", "1")],
         ..USUAL
     },
-    Engine {
+    EngineLaunch {
         key: "xllm",
         name: "xLLM",
         images: &["xllm"],
@@ -126,7 +142,7 @@ pub const OTHER_COMMANDS: [&str; 9] = [
 pub const OTHER_COMPONENTS: [&str; 7] =
     ["router", "sidecar", "operator", "tokenizer", "scheduler", "exporter", "lmstack"];
 
-impl Engine {
+impl EngineLaunch {
     pub fn named(key: &str) -> Option<&'static Self> {
         ENGINES.iter().find(|engine| engine.key == key)
     }

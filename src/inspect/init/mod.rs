@@ -18,16 +18,16 @@ use std::collections::HashSet;
 use anyhow::{Context as _, Result, ensure};
 use futures::{StreamExt, stream};
 
-pub use self::draft::Wishes;
+pub use self::draft::InitOptions;
 use self::draft::{draft, refers_to};
 use self::models::{Model, PassedOver, Pool, models};
-pub use self::selection::Selection;
-use self::server::Server;
+pub use self::selection::WorkloadFilter;
+use self::server::EngineEndpoint;
 use super::objects::{Object, Objects};
 use super::platforms::{self, target_of};
 use super::rivals::{Rivals, is_autoscaler};
 use crate::api::manifest::{self, Manifest};
-use crate::api::{SHADOW, joined};
+use crate::api::{SHADOW, boolean, joined};
 use crate::cluster::{Devices, list};
 use crate::metrics::Table;
 use crate::sources::Context;
@@ -47,15 +47,15 @@ const OWNERS: [&str; 9] = [
 ];
 
 #[derive(Default)]
-pub struct Outcome {
-    pub proposals: Vec<Proposal>,
+pub struct InitOutcome {
+    pub drafts: Vec<DraftedAutoscaler>,
     /// What it is, and why.
     pub passed_over: Vec<(String, String)>,
     /// The workloads with no engine and no GPU, which are not worth a line each.
     pub others: Vec<String>,
 }
 
-pub struct Proposal {
+pub struct DraftedAutoscaler {
     pub summary: String,
     pub yaml: String,
     pub warnings: Vec<String>,
@@ -64,18 +64,18 @@ pub struct Proposal {
 /// With a `cluster`, a pod whose spec names no engine is asked which it runs.
 pub async fn init(
     objects: &Objects,
-    selection: Option<&Selection>,
-    wishes: &Wishes,
+    selection: Option<&WorkloadFilter>,
+    options: &InitOptions,
     table: &Table,
     cluster: Option<&Context>,
-) -> Result<Outcome> {
+) -> Result<InitOutcome> {
     let is_chosen = |object: Object| selection.is_none_or(|selection| selection.covers(object));
     if let Some(selection) = selection {
         ensure!(objects.iter().any(is_chosen), "{}", selection.not_found(objects));
     }
-    let (mut outcome, mut passed_over, mut servers) = (Outcome::default(), Vec::new(), Vec::new());
+    let (mut outcome, mut passed_over, mut servers) = (InitOutcome::default(), Vec::new(), Vec::new());
     let is_suspect = |workload: Object| is_chosen(workload) && (selection.is_some() || has_gpus(workload));
-    let examine = async |workload| match (Server::of(workload, table), cluster) {
+    let examine = async |workload| match (EngineEndpoint::of(workload, table), cluster) {
         (None, Some(context)) if is_suspect(workload) => (workload, probe::probe(context, workload).await),
         (server, _) => (workload, server),
     };
@@ -98,10 +98,9 @@ pub async fn init(
     objects.iter().filter(is_rival).for_each(|one| rivals.add(one.document, one.namespace));
     for model in models(servers, &mut passed_over) {
         if model.pools().any(|pool| is_chosen(pool.workload) || is_chosen(pool.target)) {
-            let surroundings =
-                Surroundings { objects, rivals: &rivals, wishes, may_replace: selection.is_some() };
-            match surroundings.propose(&model, &mut names) {
-                Ok(proposal) => outcome.proposals.push(proposal),
+            let drafter = Drafter { objects, rivals: &rivals, options, may_replace: selection.is_some() };
+            match drafter.propose(&model, &mut names) {
+                Ok(proposal) => outcome.drafts.push(proposal),
                 Err(why) => passed_over.push(PassedOver(model.main.target, format!("{why:#}"))),
             }
         }
@@ -146,18 +145,18 @@ fn owners_without_workloads(objects: &Objects) -> impl Iterator<Item = PassedOve
     )
 }
 
-struct Surroundings<'a> {
+struct Drafter<'a> {
     objects: &'a Objects,
     /// HPAs and ScaledObjects.
     rivals: &'a Rivals,
-    wishes: &'a Wishes,
+    options: &'a InitOptions,
     /// Whether a manifest may replace an autoscaler that is not as `init` would write it.
     may_replace: bool,
 }
 
-impl Surroundings<'_> {
+impl Drafter<'_> {
     /// `names` are the namespaces and names that earlier manifests have taken.
-    fn propose(&self, model: &Model, names: &mut HashSet<(String, String)>) -> Result<Proposal> {
+    fn propose(&self, model: &Model, names: &mut HashSet<(String, String)>) -> Result<DraftedAutoscaler> {
         let Pool { target, server, .. } = &model.main;
         let namespace = target.namespace;
         let existing = || target.all_beside("autoscaling.aibrix.ai", "PodAutoscaler");
@@ -177,15 +176,16 @@ impl Surroundings<'_> {
         });
         let name = name.context("its name is that of another PodAutoscaler; write its manifest by hand")?;
 
-        let (document, mut warnings) = (draft(model, &name, self.wishes), Vec::new());
+        let (document, mut warnings) = (draft(model, &name, self.options), Vec::new());
         if let Some(earlier) = earlier {
-            let was_shadow = earlier.annotation(SHADOW[0]) == Some("true");
-            let is_same = *earlier.spec() == document["spec"] && (was_shadow || !self.wishes.is_shadow);
+            let was_shadow = earlier.annotation(SHADOW[0]).is_some_and(|text| boolean(text) == Ok(true));
+            let is_same = *earlier.spec() == document["spec"] && (was_shadow || !self.options.is_shadow);
             let is_its_main = refers_to(earlier.spec(), *target);
             ensure!(is_its_main, "it is a pool of {earlier}");
             ensure!(
                 is_same || self.may_replace,
-                "it already has {earlier}, with other settings; to replace that, run `inferscale init {target}`"
+                "it already has {earlier}, with other settings; to replace that, run `{}`",
+                self.options.command_for(*target)
             );
             warnings.extend((!is_same).then(|| format!("this replaces {earlier}, which has other settings")));
         }
@@ -218,7 +218,11 @@ impl Surroundings<'_> {
         if !server.engine.thresholds.is_empty() {
             warnings.push(format!("{} lacks the metrics for SLO, so it scales on thresholds; set their targetValue from a load test", server.engine.name));
         }
-        Ok(Proposal { summary: format!("{}: {}", title(*target), pools.join(&joint)), yaml, warnings })
+        Ok(DraftedAutoscaler {
+            summary: format!("{}: {}", title(*target), pools.join(&joint)),
+            yaml,
+            warnings,
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::server::Server;
+use super::server::EngineEndpoint;
 use crate::core::Phase;
 use crate::inspect::objects::Object;
 use crate::inspect::platforms::target_of;
@@ -12,7 +12,7 @@ pub struct Pool<'a> {
     /// What runs the pods, and what is to be scaled. They are often the same.
     pub workload: Object<'a>,
     pub target: Object<'a>,
-    pub server: Server,
+    pub server: EngineEndpoint,
 }
 
 pub struct Model<'a> {
@@ -52,7 +52,7 @@ impl<'a> Model<'a> {
 }
 
 pub fn models<'a>(
-    servers: Vec<(Object<'a>, Server)>,
+    servers: Vec<(Object<'a>, EngineEndpoint)>,
     passed_over: &mut Vec<PassedOver<'a>>,
 ) -> Vec<Model<'a>> {
     // Several workloads may stand behind one target, such as the revisions of a rollout.

@@ -1,7 +1,7 @@
 //! Asks a running pod which engine it is, for an image whose spec does not say.
 
-use super::engines::Engine;
-use super::server::{Server, declared_ports};
+use super::engines::EngineLaunch;
+use super::server::{EngineEndpoint, declared_ports};
 use crate::api::TargetRef;
 use crate::cluster::Members;
 use crate::core::Phase;
@@ -14,7 +14,7 @@ const PATHS: [&str; 3] = ["/metrics", "/v1/metrics", "/prometheus/metrics"];
 const MOST_PORTS: usize = 4;
 
 /// Reads the usual paths at the declared ports of one ready pod.
-pub async fn probe(context: &Context, workload: Object<'_>) -> Option<Server> {
+pub async fn probe(context: &Context, workload: Object<'_>) -> Option<EngineEndpoint> {
     let (_, version) = workload.document["apiVersion"].as_str()?.split_once('/')?;
     let [group, version, kind, name] =
         [workload.group, version, workload.kind, workload.name].map(str::to_owned);
@@ -35,8 +35,8 @@ pub async fn probe(context: &Context, workload: Object<'_>) -> Option<Server> {
             let is_queue = |(logical, _): &(&str, &str)| *logical == "num_requests_waiting";
             let (_, engine) =
                 names.iter().filter_map(|name| context.table.logical_name(name)).find(is_queue)?;
-            Some(Server {
-                engine: Engine::named(engine)?,
+            Some(EngineEndpoint {
+                engine: EngineLaunch::named(engine)?,
                 port,
                 path,
                 is_https: false,

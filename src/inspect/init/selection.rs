@@ -17,14 +17,14 @@ const SHORT_NAMES: [(&str, &str); 7] = [
 ];
 
 #[derive(Clone, Debug)]
-pub struct Selection {
+pub struct WorkloadFilter {
     /// In lower case, and in the singular.
     kind: String,
     group: Option<String>,
     name: String,
 }
 
-impl FromStr for Selection {
+impl FromStr for WorkloadFilter {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -43,7 +43,7 @@ impl FromStr for Selection {
     }
 }
 
-impl Selection {
+impl WorkloadFilter {
     fn is_of_kind(&self, object: Object) -> bool {
         object.kind.eq_ignore_ascii_case(&self.kind)
             && self.group.as_ref().is_none_or(|group| group == object.group)

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::engines::{ENGINES, Engine, OTHER_COMMANDS, OTHER_COMPONENTS};
+use super::engines::{ENGINES, EngineLaunch, OTHER_COMMANDS, OTHER_COMPONENTS};
 use crate::cluster::{CommandLine, Devices, ENGINE_LABELS, flag, list};
 use crate::core::Phase;
 use crate::inspect::objects::Object;
@@ -21,8 +21,8 @@ const ROLE_LABELS: [&str; 6] = [
 const PORT_ANNOTATIONS: [&str; 2] = ["prometheus.kserve.io/port", "prometheus.io/port"];
 
 #[derive(Clone)]
-pub struct Server {
-    pub engine: &'static Engine,
+pub struct EngineEndpoint {
+    pub engine: &'static EngineLaunch,
     pub port: u16,
     pub path: &'static str,
     pub is_https: bool,
@@ -37,7 +37,7 @@ struct Container<'a> {
     programs: Vec<Vec<String>>,
 }
 
-impl Server {
+impl EngineEndpoint {
     /// Nothing if no container is seen to run an engine.
     pub fn of(workload: Object, table: &Table) -> Option<Self> {
         let component = ["app.kubernetes.io/component", "component"]
@@ -50,8 +50,9 @@ impl Server {
         let started = || all.iter().find_map(|one| Some((one, one.engine_by_command()?)));
         let by_image = || possible().find_map(|one| Some((one, one.engine_by_image()?)));
         let by_label = || {
-            let engine =
-                Engine::named(table.engine(ENGINE_LABELS.iter().find_map(|key| workload.pod_label(key))?)?)?;
+            let engine = EngineLaunch::named(
+                table.engine(ENGINE_LABELS.iter().find_map(|key| workload.pod_label(key))?)?,
+            )?;
             Some((possible().rev().max_by_key(|one| one.has_gpus())?, engine))
         };
         let (container, engine) = started().or_else(by_image).or_else(by_label)?;
@@ -108,6 +109,11 @@ impl<'a> Container<'a> {
         image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name)
     }
 
+    /// The last segment alone, since an organisation that is named after an engine makes other things too.
+    fn image_name(&self) -> &str {
+        self.image().rsplit('/').next().unwrap_or_default()
+    }
+
     fn has_gpus(&self) -> bool {
         Devices::of_pod_spec(&serde_json::json!({"containers": [self.written]})).gpus() > 0
     }
@@ -118,17 +124,20 @@ impl<'a> Container<'a> {
     }
 
     fn is_something_else(&self) -> bool {
-        self.program_with(&OTHER_COMMANDS).is_some()
-            || is_other_component(self.image().rsplit('/').next().unwrap_or_default())
+        self.program_with(&OTHER_COMMANDS).is_some() || is_other_component(self.image_name())
     }
 
-    fn engine_by_command(&self) -> Option<&'static Engine> {
+    fn engine_by_command(&self) -> Option<&'static EngineLaunch> {
         let serves = |program: &[String]| program.iter().all(|word| word != "--headless");
         ENGINES.iter().find(|engine| self.program_with(engine.commands).is_some_and(serves))
     }
 
-    fn engine_by_image(&self) -> Option<&'static Engine> {
-        ENGINES.iter().find(|engine| engine.images.iter().any(|part| self.image().contains(part)))
+    /// A command that replaces the entrypoint may be a script that starts the engine, but only if it has GPUs.
+    fn engine_by_image(&self) -> Option<&'static EngineLaunch> {
+        let has =
+            |part: &&str| if part.contains('/') { self.image() } else { self.image_name() }.contains(part);
+        let may_serve = list(&self.written["command"]).is_empty() || self.has_gpus();
+        ENGINES.iter().find(|engine| may_serve && engine.images.iter().any(has))
     }
 
     /// Whether its command line or the name of a variable has `word`, in any case and with `_` for `-`.
@@ -143,7 +152,7 @@ impl<'a> Container<'a> {
     }
 
     /// The value that the engine gets for a flag. `$(NAME)`, `$NAME` and `${NAME:-default}` are looked up.
-    fn flag(&self, engine: &Engine, name: &str) -> Option<&str> {
+    fn flag(&self, engine: &EngineLaunch, name: &str) -> Option<&str> {
         let program = self.program_with(engine.commands).or(self.programs.last().map(Vec::as_slice))?;
         let value = flag(program, &[name])?;
         let Some(variable) = value.strip_prefix('$').map(|rest| rest.trim_matches(['(', ')', '{', '}']))
@@ -160,17 +169,13 @@ impl<'a> Container<'a> {
     }
 
     /// What the engine is told comes first, since on a decode pod the usual port is a sidecar's.
-    fn port(&self, workload: Object, engine: &Engine) -> u16 {
-        if engine.key == "nim" {
-            // Its `--port` is Ray's.
-            return self.declared("api").unwrap_or(engine.port);
+    fn port(&self, workload: Object, engine: &EngineLaunch) -> u16 {
+        if let Some(name) = engine.port_name {
+            return self.declared(name).unwrap_or(engine.port);
         }
         let told =
             ["--port", "--server-port", "--http-port"].into_iter().filter_map(|name| self.flag(engine, name));
-        let variables = ["PORT", "LLAMA_ARG_PORT"]
-            .into_iter()
-            .filter(|_| !engine.thresholds.is_empty())
-            .filter_map(|name| self.variable(name));
+        let variables = engine.port_variable.and_then(|name| self.variable(name));
         let annotations = PORT_ANNOTATIONS
             .iter()
             .filter_map(|key| workload.template()?["metadata"]["annotations"][key].as_str());
@@ -187,7 +192,7 @@ impl<'a> Container<'a> {
             .unwrap_or(if is_kserve { 8080 } else { engine.port })
     }
 
-    fn phase(&self, workload: Object, engine: &Engine) -> Phase {
+    fn phase(&self, workload: Object, engine: &EngineLaunch) -> Phase {
         let by_words = [
             ("is-prefill-worker", "prefill"),
             ("kv-producer", "prefill"),

@@ -13,16 +13,16 @@ fn run(documents: &[Value], selection: Option<&str>) -> (Vec<Value>, String) {
     documents
         .iter()
         .for_each(|one| objects.add(merged(one.clone(), json!({"metadata": {"uid": "u"}})), "prod"));
-    let wishes = Wishes { time_to_first_token: Duration::from_secs(2), is_shadow: false };
+    let options = InitOptions { time_to_first_token: Duration::from_secs(2), is_shadow: false };
     let selection = selection.map(|text| text.parse().unwrap());
-    match block_on(init(&objects, selection.as_ref(), &wishes, &Table::load(None).unwrap(), None)) {
-        Ok(Outcome { proposals, passed_over, .. }) => {
-            let said = proposals
+    match block_on(init(&objects, selection.as_ref(), &options, &Table::load(None).unwrap(), None)) {
+        Ok(InitOutcome { drafts, passed_over, .. }) => {
+            let said = drafts
                 .iter()
                 .flat_map(|one| one.warnings.clone())
                 .chain(passed_over.into_iter().map(|(what, why)| format!("{what}: {why}")));
             (
-                proposals.iter().flat_map(|one| files::objects(&one.yaml).unwrap()).collect(),
+                drafts.iter().flat_map(|one| files::objects(&one.yaml).unwrap()).collect(),
                 said.collect::<Vec<_>>().join("\n"),
             )
         }
@@ -192,6 +192,15 @@ fn whatever_would_overwrite_the_replicas_is_named_with_its_fix() {
 }
 
 #[test]
+fn a_manifest_that_replaces_another_keeps_its_bounds_and_price_and_the_advice_keeps_the_namespace() {
+    let spec = json!({"spec": {"minReplicas": 8, "maxReplicas": 8, "pricePerHour": "3"}});
+    let objects = [vllm("chat"), merged(autoscaler("chat", "KPA", pod_source("a", "1")), spec)];
+    assert!(run(&objects, None).1.ends_with("run `inferscale init Deployment/chat -n prod --ttft 2s`"));
+    let spec = &run(&objects, Some("deployment/chat")).0[0]["spec"];
+    assert_eq!(json!([spec["minReplicas"], spec["maxReplicas"], spec["pricePerHour"]]), json!([8, 8, "3"]));
+}
+
+#[test]
 fn the_engine_and_its_page_are_found_however_it_is_started() {
     let gpu = json!({"limits": {"nvidia.com/gpu": 1}});
     let script =
@@ -227,6 +236,13 @@ fn the_engine_and_its_page_are_found_however_it_is_started() {
         ),
         (script("llama-server -m m"), json!(["HPA", "8080", null]), "add --metrics"),
         (json!({"image": "lmcache/lmstack-router"}), Value::Null, ""),
+        (json!({"image": "ghcr.io/vllm-project/guidellm"}), Value::Null, ""),
+        (json!({"image": "lmcache/vllm-openai", "command": ["lmcache_server"]}), Value::Null, ""),
+        (
+            json!({"image": "vllm/vllm-openai", "command": ["/start.sh"], "resources": gpu}),
+            json!(["SLO", "8000", null]),
+            "",
+        ),
         (json!({"image": "vllm/vllm-openai", "command": ["vllm", "bench", "serve"]}), Value::Null, ""),
         (
             json!({"image": "example.com/trainer:vllm", "resources": gpu}),

@@ -26,7 +26,7 @@ const COLUMNS: [(&str, &str); 21] = [
     ("savedCost", "/saving/cost"),
     ("estimatedSavedGpuHours", "/estimatedSaving/gpuHours"),
     ("estimatedSavedCost", "/estimatedSaving/cost"),
-    ("countedUnder", "/countedUnder"),
+    ("sharedHours", "/sharedHours"),
     ("problem", "/problem"),
 ];
 

@@ -8,7 +8,7 @@ pub(super) const HOUR: f64 = 3600.0;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Figures {
+pub struct UsageFigures {
     pub gpu_hours: Option<f64>,
     pub cost: Option<f64>,
     /// The part of the GPU-hours that has no price, and so is not in the cost.
@@ -20,6 +20,8 @@ pub struct Figures {
     /// The time in which nothing was counted, and the further time in which no request was.
     pub missing_hours: f64,
     pub blind_hours: f64,
+    /// The time in which another autoscaler counted the same pods, which the totals leave out.
+    pub shared_hours: f64,
     pub saving: Option<SavingFigures>,
     /// What a shadow would have saved.
     pub estimated_saving: Option<SavingFigures>,
@@ -37,7 +39,7 @@ pub struct SavingFigures {
     pub share: f64,
 }
 
-impl Figures {
+impl UsageFigures {
     /// `gpu_price` is for the GPU time that had no price when it was counted.
     pub(super) fn new(mut usage: Usage, missing_seconds: f64, gpu_price: Option<f64>) -> Self {
         if let Some(price) = gpu_price {
@@ -55,6 +57,7 @@ impl Figures {
             within_objective: within_objective.map(rounded),
             missing_hours: rounded(missing_seconds / HOUR),
             blind_hours: rounded(usage.blind_seconds / HOUR),
+            shared_hours: rounded(usage.shared_seconds / HOUR),
             saving: None,
             estimated_saving: None,
             usage,

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::words::ReportLine;
 use super::{COLUMNS, ModelRow, UsageReport};
 use crate::core::usage::{DAY, Usage};
 use crate::page::{self, Level, Line, Plot, TableRow, escape};
@@ -21,7 +22,7 @@ impl UsageReport {
         if by_use.len() > MOST_CHARTED {
             notes.push(format!("Only the {MOST_CHARTED} models that used the most have charts."));
         }
-        let row = |(title, figures, model): (String, &super::Figures, Option<&ModelRow>)| TableRow {
+        let row = |ReportLine { title, figures, model }| TableRow {
             class: match model.map(ModelRow::meets_objective) {
                 None => "total",
                 Some(Some(true)) => "met",

@@ -8,20 +8,19 @@ mod model;
 mod tests;
 mod words;
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-pub use self::figures::Figures;
+pub use self::figures::UsageFigures;
 pub use self::model::{ModelRow, StoredAutoscaler};
 pub use self::words::COLUMNS;
 use crate::core::usage::BaselineKind;
 
 /// What a report is asked for.
-pub struct Request {
+pub struct ReportOptions {
     pub period: Range<Timestamp>,
     pub now: Timestamp,
     /// The zone of the clock times that it gives.
@@ -38,7 +37,7 @@ pub struct UsageReport {
     pub through: Option<Timestamp>,
     pub rows: Vec<ModelRow>,
     pub namespaces: Vec<NamespaceRow>,
-    pub total: Figures,
+    pub total: UsageFigures,
     #[serde(skip)]
     zone: TimeZone,
 }
@@ -47,17 +46,14 @@ pub struct UsageReport {
 pub struct NamespaceRow {
     pub namespace: String,
     #[serde(flatten)]
-    pub figures: Figures,
+    pub figures: UsageFigures,
 }
 
 impl UsageReport {
-    pub fn new(autoscalers: Vec<StoredAutoscaler>, request: &Request) -> Self {
-        let mut rows: Vec<_> = autoscalers.into_iter().map(|one| ModelRow::new(one, request)).collect();
+    pub fn new(autoscalers: Vec<StoredAutoscaler>, options: &ReportOptions) -> Self {
+        let mut rows: Vec<_> = autoscalers.into_iter().map(|one| ModelRow::new(one, options)).collect();
         rows.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-        mark_those_counted_twice(&mut rows);
-        let total = |rows: &[ModelRow]| {
-            Figures::total(rows.iter().filter(|row| row.counted_under.is_none()).map(|row| &row.figures))
-        };
+        let total = |rows: &[ModelRow]| UsageFigures::total(rows.iter().map(|row| &row.unshared));
         let namespace =
             |rows: &[ModelRow]| NamespaceRow { namespace: rows[0].namespace.clone(), figures: total(rows) };
         Self {
@@ -66,19 +62,7 @@ impl UsageReport {
             namespaces: rows.chunk_by(|a, b| a.namespace == b.namespace).map(namespace).collect(),
             total: total(&rows),
             rows,
-            zone: request.zone.clone(),
+            zone: options.zone.clone(),
         }
-    }
-}
-
-/// A shadow records the same pods as the autoscaler that it watches, and the totals must have them once.
-fn mark_those_counted_twice(rows: &mut [ModelRow]) {
-    let mut order: Vec<_> = rows.iter_mut().filter(|row| row.figures.gpu_hours.is_some()).collect();
-    order.sort_by_key(|row| (row.shadow, row.from));
-    let mut first = HashMap::new();
-    for row in order {
-        let Some(target) = &row.target else { continue };
-        let name = first.entry((row.namespace.clone(), target.clone())).or_insert_with(|| row.name.clone());
-        row.counted_under = (row.shadow && *name != row.name).then(|| name.clone());
     }
 }

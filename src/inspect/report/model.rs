@@ -8,17 +8,17 @@ use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Request;
-use super::figures::{Figures, rounded};
+use super::ReportOptions;
+use super::figures::{UsageFigures, rounded};
 use crate::api::status::UsageRecord;
 use crate::api::{Config, Metadata};
 use crate::core::usage::{Baseline, BaselineKind, DAY, Saving, Usage, UsageRows};
 use crate::text::{long_span, number};
 
-/// A running controller writes its usage at least this often, so a record is behind by this much without a fault.
-const USUAL_DELAY_SECONDS: i64 = 720;
 /// Less than this is the rounding of the stored figures.
 const LEAST_MISSING_SECONDS: f64 = 60.0;
+/// In one chart.
+const MOST_STEPS: i64 = 100;
 const NO_RECORD: &str =
     "nothing is recorded; that takes a running controller that is no shadow, and this release's CRD";
 
@@ -58,14 +58,15 @@ pub struct ModelRow {
     pub through: Option<Timestamp>,
     pub live_since: Option<Timestamp>,
     #[serde(flatten)]
-    pub figures: Figures,
+    pub figures: UsageFigures,
     pub baseline: Option<NamedBaseline>,
     /// Why it has no figures.
     pub problem: Option<String>,
-    /// The autoscaler under whose name the totals have the same pods.
-    pub counted_under: Option<String>,
+    /// Its part of the totals.
+    #[serde(skip)]
+    pub(super) unshared: UsageFigures,
     pub days: Vec<DayRow>,
-    /// The stored rows that the figures are the sum of, and the span in which they lie.
+    /// The stored rows to draw, and the span in which they lie.
     #[serde(skip)]
     pub(super) timeline: Option<(UsageRows, std::ops::Range<i64>)>,
 }
@@ -92,7 +93,7 @@ pub struct DayRow {
 impl ModelRow {
     pub(super) fn new(
         StoredAutoscaler { metadata, spec, status }: StoredAutoscaler,
-        request: &Request,
+        options: &ReportOptions,
     ) -> Self {
         let StoredMetadata { namespace, name, annotations } = metadata;
         let config = Config::parse(&Metadata { annotations, ..Metadata::default() }, &spec).0;
@@ -109,22 +110,21 @@ impl ModelRow {
         };
         let record = UsageRecord::read(status.and_then(|status| status.usage).as_ref());
         row.problem =
-            record.map_err(|error| error.to_string()).and_then(|record| row.fill(record, request)).err();
+            record.map_err(|error| error.to_string()).and_then(|record| row.fill(record, options)).err();
         row
     }
 
     /// The period is widened to the ends of the stored rows that it touches.
-    fn fill(&mut self, record: UsageRecord, request: &Request) -> Result<(), String> {
+    fn fill(&mut self, record: UsageRecord, options: &ReportOptions) -> Result<(), String> {
         let (since, through) = record.since.zip(record.through()).ok_or(NO_RECORD)?;
         let (history, [start, end]) =
-            (&record.history, [request.period.start, request.period.end].map(Timestamp::as_second));
+            (&record.history, [options.period.start, options.period.end].map(Timestamp::as_second));
         let is_recent = history.is_recent(start);
         let mut rows = if is_recent { &history.recent } else { &history.days }.clone();
         // Days from before the oldest that is kept are no longer known, and so are not missing either.
         let oldest = history.days.rows.keys().next().copied().unwrap_or(i64::MIN);
         let from = rows.start_of(start).max(since.as_second()).max(oldest);
-        let is_running = request.now.as_second() - through.as_second() <= USUAL_DELAY_SECONDS;
-        let until = end.min(if is_running { through } else { request.now }.as_second());
+        let until = end.min(if record.is_overdue(options.now) { options.now } else { through }.as_second());
         if from > until || from >= end {
             return Err(format!(
                 "nothing is recorded for this period; its record runs from {since:.0} to {through:.0}"
@@ -133,11 +133,11 @@ impl ModelRow {
         let first = rows.start_of(from);
         rows.rows.retain(|start, _| (first..end).contains(start));
 
-        let gpu_price = record.gpu_price.or(request.gpu_price);
+        let gpu_price = record.gpu_price.or(options.gpu_price);
         let figures = |usage: Usage, span: i64| {
             let missing =
                 Some(span as f64 - usage.seconds).filter(|seconds| *seconds >= LEAST_MISSING_SECONDS);
-            Figures::new(usage, missing.unwrap_or(0.0), gpu_price)
+            UsageFigures::new(usage, missing.unwrap_or(0.0), gpu_price)
         };
         let mut usage: Usage = rows.rows.values().copied().sum();
         if is_recent {
@@ -148,15 +148,25 @@ impl ModelRow {
                 .fold(0.0, f64::max);
         }
         self.figures = figures(usage, until - from);
-        let baseline = Baseline::choose(&usage, history.gpus_before(), request.baseline);
+        let baseline = Baseline::choose(&usage, history, options.baseline);
         self.figures.saving = baseline.map(|one| self.figures.priced(one.saving(&usage), gpu_price));
-        let estimated = Saving::estimated(&usage).filter(|_| self.shadow);
-        self.figures.estimated_saving = estimated.map(|saving| self.figures.priced(saving, gpu_price));
-        self.baseline = baseline.map(|one| NamedBaseline::new(one, rows.step.min(3600), history.before[0]));
+        let estimate = |usage: &Usage| {
+            Some(self.figures.priced(Saving::estimated(usage).filter(|_| self.shadow)?, gpu_price))
+        };
+        let own = rows.rows.values().map(|row| row.unshared()).sum();
+        self.unshared = UsageFigures {
+            missing_hours: self.figures.missing_hours,
+            saving: self.figures.saving,
+            estimated_saving: estimate(&own),
+            ..UsageFigures::new(own, 0.0, gpu_price)
+        };
+        self.figures.estimated_saving = estimate(&usage);
+        self.baseline =
+            baseline.map(|one| NamedBaseline::new(one, rows.step.min(3600), history.before.seconds));
 
         let day = |start: i64| {
             let usage = rows.rows.range(start..start + DAY).map(|(_, usage)| *usage).sum();
-            let Figures { gpu_hours, cost, requests, within_objective, missing_hours, .. } =
+            let UsageFigures { gpu_hours, cost, requests, within_objective, missing_hours, .. } =
                 figures(usage, until.min(start + DAY) - from.max(start));
             let date = Offset::UTC.to_datetime(Timestamp::from_second(start).ok()?).date();
             Some(DayRow { date, gpu_hours, cost, requests, within_objective, missing_hours })
@@ -164,7 +174,10 @@ impl ModelRow {
         self.days = (history.days.start_of(from)..until).step_by(DAY as usize).filter_map(day).collect();
         [self.from, self.through, self.live_since] =
             [Some(from), Some(until), history.live_since].map(|second| Timestamp::from_second(second?).ok());
-        self.timeline = Some((rows, first..until));
+        // A short record that a long silence follows is drawn by the day.
+        let drawn = if (until - first) / rows.step > MOST_STEPS { history.days.clone() } else { rows };
+        let span = drawn.start_of(from)..until;
+        self.timeline = Some((drawn, span));
         Ok(())
     }
 }

@@ -50,8 +50,9 @@ fn autoscaler(name: &str, target: &str, usage: impl Fn(i64) -> Option<Usage>) ->
 /// At the end of 5 January.
 fn report(hours: i64, autoscalers: &[Value]) -> UsageReport {
     let (now, zone) = (at("2027-01-06T00:00Z"), TimeZone::get("Europe/Paris").unwrap());
-    let request = Request { period: now - hours.hours()..now, now, zone, baseline: None, gpu_price: None };
-    UsageReport::new(serde_json::from_value(json!(autoscalers)).unwrap(), &request)
+    let options =
+        ReportOptions { period: now - hours.hours()..now, now, zone, baseline: None, gpu_price: None };
+    UsageReport::new(serde_json::from_value(json!(autoscalers)).unwrap(), &options)
 }
 
 /// Eight GPUs for six hours of each day, and otherwise two.
@@ -117,8 +118,11 @@ fn a_blind_day_has_its_cost_and_no_requests() {
 fn a_shadows_saving_is_an_estimate_and_its_pods_are_in_the_totals_once() {
     let shadow = |_| Some(as_shadow(8.0, 6.0));
     let autoscalers = [
-        autoscaler("a", "chat", shadow),
-        autoscaler("b", "chat", |_| Some(hour(8.0))),
+        // The other autoscaler comes on the last day.
+        autoscaler("a", "chat", |number| {
+            Some(Usage { shared_seconds: if number < 96 { 0.0 } else { 3600.0 }, ..as_shadow(8.0, 6.0) })
+        }),
+        autoscaler("b", "chat", |number| (number >= 96).then(|| hour(8.0))),
         autoscaler("c", "code", shadow),
     ];
     let report = report(720, &autoscalers);
@@ -126,7 +130,7 @@ fn a_shadows_saving_is_an_estimate_and_its_pods_are_in_the_totals_once() {
     assert_eq!((report.total.gpu_hours, report.total.saving.unwrap().gpu_hours), (Some(1920.0), 0.0));
     assert_eq!(
         report.summary()[3],
-        "By estimate, the shadows would have used 240.0 GPU-hours fewer (25%), worth 480.00."
+        "By estimate, the shadows would have used 432.0 GPU-hours fewer (25%), worth 864.00."
     );
 }
 
@@ -165,4 +169,16 @@ fn names_stay_text_in_the_page_and_in_a_spreadsheet() {
     let names: Vec<_> =
         ::csv::Reader::from_reader(text.as_bytes()).records().map(|row| row.unwrap()[1].to_owned()).collect();
     assert_eq!(names, ["\"><script>a</script>", "'007", "'=1+1,\"x\""]);
+}
+
+#[test]
+fn a_short_trial_that_a_long_silence_follows_makes_a_short_page() {
+    let since = at("2026-12-10T00:00Z");
+    let (mut record, end) =
+        (UsageRecord { since: Some(since), ..UsageRecord::default() }, since.as_second() as f64 + 60.0);
+    record.history.record(end, Usage { seconds: 60.0, ..hour(1.0) });
+    record.meter = UsageMeter::resume(end, 0.0);
+    let mut trial = autoscaler("chat", "chat", daily);
+    trial["status"]["usage"] = json!(record.stored());
+    assert_eq!(report(720, &[trial]).to_html().matches(r#"class="missing""#).count(), 3 * 26);
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::figures::{HOUR, SavingFigures};
-use super::{Figures, ModelRow, UsageReport};
+use super::{ModelRow, UsageFigures, UsageReport};
 use crate::text::{count, first_few, long_span, number};
 
 pub const COLUMNS: [&str; 8] =
@@ -11,6 +11,14 @@ pub const COLUMNS: [&str; 8] =
 const ABSENT: &str = "-";
 /// The share of the time in which requests may go uncounted without a remark, as they do at each restart.
 const USUAL_BLINDNESS: f64 = 0.02;
+
+/// A line of the report's table.
+pub struct ReportLine<'a> {
+    pub title: String,
+    pub figures: &'a UsageFigures,
+    /// Nothing for a total.
+    pub model: Option<&'a ModelRow>,
+}
 
 /// With commas between the thousands.
 fn amount(value: f64, decimals: usize) -> String {
@@ -42,7 +50,7 @@ impl SavingFigures {
     }
 }
 
-impl Figures {
+impl UsageFigures {
     /// Those of [`COLUMNS`] after the first. An estimate stands in for a saving only where there is no real one.
     pub fn cells(&self) -> Vec<String> {
         let saving =
@@ -86,11 +94,10 @@ impl UsageReport {
 
     /// The whole report in a few sentences.
     pub fn summary(&self) -> Vec<String> {
-        let Figures { gpu_hours, cost, requests, within_objective, saving, estimated_saving, .. } =
+        let UsageFigures { gpu_hours, cost, requests, within_objective, saving, estimated_saving, .. } =
             &self.total;
         let Some(gpu_hours) = gpu_hours else { return vec!["Nothing was recorded in this period.".into()] };
-        let counted =
-            self.rows.iter().filter(|row| row.figures.gpu_hours.is_some() && row.counted_under.is_none());
+        let counted = self.rows.iter().filter(|row| row.unshared.gpu_hours.is_some());
         let is_whole = self.total.unpriced_gpu_hours == 0.0;
         let cost = cost.map(|cost| {
             format!(", which cost {}{}", if is_whole { "" } else { "at least " }, amount(cost, 2))
@@ -145,14 +152,14 @@ impl UsageReport {
                 saving.in_words(),
                 number((10.0 * figures.usage.shadow_gpu_seconds / figures.usage.shadow_seconds).round() / 10.0)
             ))),
-            ("Not in the totals", row.counted_under.as_ref().map(|other| format!("{other} has the same pods"))),
+            ("Not in the totals", (figures.shared_hours > 0.0).then(|| format!("the {} in which another autoscaler counted the same pods", span(figures.shared_hours)))),
             ("Missing", (figures.missing_hours > 0.0).then(|| format!(
                 "{}, on {}, when no controller could count its pods; that time is in no figure",
                 span(figures.missing_hours),
                 dates(with_gaps.collect())
             ))),
             ("Blind", is_blind.then(|| format!("its requests could not be counted for {}", span(figures.blind_hours)))),
-            ("Held", held_hours.map(|hours| format!("it was paused, pinned or unable to act for {}, which saves nothing", span(hours)))),
+            ("Held", held_hours.map(|hours| format!("for {} it was paused, blind, overruled or refused its pods, and that time saves nothing", span(hours)))),
         ];
         remarks.into_iter().filter_map(|(heading, text)| Some((heading, text?))).collect()
     }
@@ -169,16 +176,26 @@ impl UsageReport {
         (self.total.unpriced_gpu_hours > 0.0).then_some(note).into_iter().collect()
     }
 
-    /// A row for each model, and totals where they add anything. A total has no model.
-    pub fn table(&self) -> Vec<(String, &Figures, Option<&ModelRow>)> {
+    /// A row for each model, and totals where they add anything.
+    pub fn table(&self) -> Vec<ReportLine<'_>> {
         let mut table = Vec::new();
         for (rows, total) in self.rows.chunk_by(|a, b| a.namespace == b.namespace).zip(&self.namespaces) {
-            table.extend(rows.iter().map(|row| (row.title(), &row.figures, Some(row))));
-            table.extend(
-                (rows.len() > 1).then(|| (format!("All in {}", total.namespace), &total.figures, None)),
-            );
+            table.extend(rows.iter().map(|row| ReportLine {
+                title: row.title(),
+                figures: &row.figures,
+                model: Some(row),
+            }));
+            table.extend((rows.len() > 1).then(|| ReportLine {
+                title: format!("All in {}", total.namespace),
+                figures: &total.figures,
+                model: None,
+            }));
         }
-        table.extend((self.namespaces.len() > 1).then(|| ("All".to_owned(), &self.total, None)));
+        table.extend((self.namespaces.len() > 1).then(|| ReportLine {
+            title: "All".to_owned(),
+            figures: &self.total,
+            model: None,
+        }));
         table
     }
 }

@@ -66,5 +66,8 @@ fn a_shadow_takes_no_gpu_from_a_budget_and_no_target_from_a_younger_autoscaler()
     });
     scene.throughout(|| assert_eq!(["hungry", "live"].map(|name| scene.replicas(name)), [Some(2), Some(6)]));
     scene.until("each pod to be counted once", || budget(&scene, "shadow-budget")["status"]["held"] == 8);
-    assert_eq!(report_row(&scene, "older")["countedUnder"], "live");
+    scene.edit("older", json!({"spec": {"pricePerHour": "1"}}));
+    scene.until("the time that both counted", || {
+        report_row(&scene, "older")["sharedHours"].as_f64() > Some(0.0)
+    });
 }

@@ -85,7 +85,9 @@ fn requests_are_counted_under_a_threshold_too_and_late_ones_under_an_objective()
     let fixed = json!({"minReplicas": 2, "maxReplicas": 2});
     let objective =
         json!({"scalingStrategy": "SLO", "metricsSources": null, "objective": {"timeToFirstToken": "2s"}});
-    for (name, spec) in [("kpa", fixed.clone()), ("slo", merged(fixed, objective))] {
+    for (name, spec) in
+        [("kpa", fixed.clone()), ("both", fixed.clone()), ("slo", merged(fixed, objective.clone()))]
+    {
         scene.fleet_with(name, 2, &load, with_gpus(name, 1));
         scene.create(&on_queue(name, spec));
     }
@@ -93,12 +95,21 @@ fn requests_are_counted_under_a_threshold_too_and_late_ones_under_an_objective()
         let series = format!("inferscale_autoscaler_{metric}_total{{namespace=\"requests\",name=\"{name}\"");
         scene.controllers[0].metric(&series).unwrap()
     };
+    // One tries an objective for a while, and must not count that time again when it goes back.
+    scene.until("its first requests", || counter("requests", "both") > Some(0.0));
+    scene.edit("both", json!({"spec": objective}));
     scene.until("half a minute of pods", || counter("gpu_seconds", "slo") > Some(60.0));
     assert!(
         counter("late_requests", "slo") > Some(200.0)
             && counter("late_requests", "kpa").is_none()
             && counter("requests", "kpa") > Some(200.0)
     );
+    let sources = on_queue("both", json!({}))["spec"].clone();
+    scene.edit("both", json!({"spec": merged(sources, json!({"minReplicas": 2, "maxReplicas": 2})), }));
+    scene.edit("both", json!({"spec": {"objective": null}}));
+    let since = counter("gpu_seconds", "both").unwrap();
+    scene.until("more rounds", || counter("gpu_seconds", "both") > Some(since + 12.0));
+    assert!(counter("requests", "both") < counter("requests", "kpa").map(|requests| 1.2 * requests));
     for (name, within) in [("kpa", None), ("slo", Some(10.0))] {
         scene.edit(name, json!({"spec": {"pricePerHour": "1"}}));
         scene.reports(name, "ValidSpec", if name == "kpa" { "Valid" } else { "ValidWithWarnings" });

@@ -3,7 +3,7 @@
 use super::headroom::RoundLateness;
 use super::intervals::Interval;
 use super::timed::Timed;
-use crate::core::usage::Served;
+use crate::core::usage::RequestCounts;
 use crate::core::{Objective, Partner};
 
 const RECENT_SECONDS: f64 = 60.0;
@@ -85,7 +85,7 @@ impl Lateness {
     }
 
     /// The requests of the round. One that is late in both ways counts twice, unless all are late.
-    pub fn served(&self) -> Served {
+    pub fn served(&self) -> RequestCounts {
         let ([recent, round], limits) = ([self.recent.0, self.round.0], self.limits);
         let [first_tokens, paces] =
             [0, 1].map(|place| recent[place].late_among(&round[place], limits[place]));
@@ -93,7 +93,11 @@ impl Lateness {
         let requests_a_pace =
             if recent[1].count > 0.0 { (recent[0].count / recent[1].count).min(1.0) } else { 0.0 };
         let most = round[0].count.max(round[1].count * requests_a_pace);
-        Served { requests: round[0].count, late: Some((first_tokens + paces * requests_a_pace).min(most)) }
+        RequestCounts {
+            requests: round[0].count,
+            late: Some((first_tokens + paces * requests_a_pace).min(most)),
+            unseen_share: 0.0,
+        }
     }
 
     pub fn late_first_tokens(&self) -> f64 {

@@ -34,6 +34,7 @@ use self::variants::{StoredVariant, Variants};
 use self::work::{StoredPeaks, Work, WorkHistory};
 use super::{Recipe, Round, Strategy};
 use crate::core::decision::Trail;
+use crate::core::usage::RequestCounts;
 use crate::core::{
     Basis, Objective, Partner, Phase, Reason, SignalLoad, SloArithmetic, SloSizing, TargetSizing,
     USUAL_STARTUP, ceil,
@@ -208,7 +209,13 @@ impl Slo {
                 .late_share()
                 .filter(|_| seen.pods.answered > 0)
                 .map(|late| 1.0 - late),
-            served: (seen.pods.answered > 0).then(|| self.lateness.served()),
+            served: (seen.pods.answered > 0).then(|| {
+                let unseen = seen.pods.silent - seen.pods.stalled;
+                RequestCounts {
+                    unseen_share: f64::from(unseen) / f64::from(seen.pods.answered + unseen),
+                    ..self.lateness.served()
+                }
+            }),
             as_partner: Partner {
                 is_short: self.is_short,
                 is_behind: self.is_short || is_queueing || (seen.pods.answered == 0 && current > 0),
