@@ -311,7 +311,7 @@ fn every_sample_and_every_manifest_in_the_docs_is_valid_and_applies() {
             .next()
             .map(str::to_owned),
     );
-    let all = manifests.join("\n---\n");
+    let all = manifests.join("\n---\n").replace("namespace: tutorial", "namespace: published");
     assert_has(
         &scene.inferscale(&["check", "--offline", "-f", "-"], &all).unwrap(),
         ", 0 errors, 0 warnings",

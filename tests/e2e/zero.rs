@@ -74,7 +74,9 @@ fn slo_rests_at_zero_and_what_an_activator_holds_sizes_the_first_order() {
     scene.until_ready("chat", 3);
     assert_has(&scene.reports("chat", "Ready", "Active"), "inferscale_activator_held_requests totals 25");
     assert_has(
-        &scene.inferscale(&["explain", "chat", "--direct", "--allow-endpoint=127.0.0.0/8"], "").unwrap(),
+        &scene
+            .inferscale(&["explain", "chat", "--arithmetic", "--direct", "--allow-endpoint=127.0.0.0/8"], "")
+            .unwrap(),
         "25 / 10, rounded up",
     );
     drop(clients);

@@ -104,9 +104,9 @@ fn requests_are_counted_under_a_threshold_too_and_late_ones_under_an_objective()
             && counter("late_requests", "kpa").is_none()
             && counter("requests", "kpa") > Some(200.0)
     );
-    let sources = on_queue("both", json!({}))["spec"].clone();
-    scene.edit("both", json!({"spec": merged(sources, json!({"minReplicas": 2, "maxReplicas": 2})), }));
-    scene.edit("both", json!({"spec": {"objective": null}}));
+    let mut spec = on_queue("both", json!({"minReplicas": 2, "maxReplicas": 2}))["spec"].take();
+    spec["objective"] = json!(null);
+    scene.edit("both", json!({"spec": spec}));
     let since = counter("gpu_seconds", "both").unwrap();
     scene.until("more rounds", || counter("gpu_seconds", "both") > Some(since + 12.0));
     assert!(counter("requests", "both") < counter("requests", "kpa").map(|requests| 1.2 * requests));
