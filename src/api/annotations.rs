@@ -143,7 +143,9 @@ fn warn_of_unknown(annotations: &BTreeMap<String, String>, findings: &mut Findin
     fn name(key: &str) -> &str {
         key.rsplit('/').next().unwrap_or(key)
     }
-    for key in annotations.keys().filter(|key| is_in_our_domain(key) && !known().any(|known| known == *key)) {
+    // A shadow that is live by mistake moves replicas, so that name is caught under any prefix.
+    let is_meant_for_us = |key: &str| is_in_our_domain(key) || name(key) == name(SHADOW[0]);
+    for key in annotations.keys().filter(|key| is_meant_for_us(key) && !known().any(|known| known == *key)) {
         let near = nearest(name(key), known().map(name));
         let near = known().find(|key| Some(name(key)) == near).unwrap_or_default();
         findings.warn(field(key), format!("is not known and has no effect; the nearest is {near}"));

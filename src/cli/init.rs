@@ -32,14 +32,22 @@ pub struct Args {
     /// Read the workloads from a YAML or JSON file, a folder of them, or - for standard input, and use no cluster; repeatable
     #[arg(short, long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The time within which 99% of requests must get their first token
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration_within(Duration::from_millis(1), Objective::LONGEST))]
-    ttft: Duration,
+    /// The time within which 99% of requests must get their first token [default: that of the present autoscaler, or 2s]
+    #[arg(long, value_name = "DURATION", value_parser = latency)]
+    ttft: Option<Duration>,
     /// Make each a shadow, which decides and reports but moves nothing
     #[arg(long)]
     shadow: bool,
     #[command(flatten)]
     reach: Reach,
+}
+
+/// Latencies are often given in milliseconds, so a bare number is not taken for seconds.
+fn latency(text: &str) -> Result<Duration, String> {
+    if text.trim().parse::<f64>().is_ok() {
+        return Err("give a unit, as in 500ms or 2s".into());
+    }
+    duration_within(Duration::from_millis(1), Objective::LONGEST)(text)
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -48,11 +56,15 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let cluster = if args.files.is_empty() { Some(args.reach.context().await?) } else { None };
     if let Some(context) = &cluster {
         let scope = args.scope.namespace(context.api.client.default_namespace());
-        objects
-            .add_listed(&context.api, scope)
-            .await?
-            .iter()
-            .for_each(|trouble| say(&format!("warning: {trouble}")));
+        if let [first, others @ ..] = &objects.add_listed(&context.api, scope).await?[..] {
+            let others = if others.is_empty() {
+                String::new()
+            } else {
+                format!(". The same goes for {}", count(others.len() as u64, "other kind"))
+            };
+            let narrower = if scope.is_none() { ". Rights in one namespace are enough with -n" } else { "" };
+            say(&format!("warning: {first}{others}{narrower}"));
+        }
     }
     for path in files::expand(&args.files)? {
         let unreadable =
@@ -80,11 +92,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             count(others.len() as u64, "workload")
         ));
     }
-    let hint = if cluster.is_some() && passed_over.is_empty() && !args.scope.all_namespaces {
-        "; try another namespace with -n, or all with -A"
-    } else {
-        ""
+    let why = match (passed_over.is_empty(), cluster.is_some()) {
+        (false, _) => "no manifest was written, for the reasons above",
+        (true, false) => {
+            "no inference workload was found in the files; each needs its apiVersion, kind, name and pod template"
+        }
+        (true, true) if args.scope.all_namespaces => "no inference workload was found",
+        (true, true) => "no inference workload was found; try another namespace with -n, or all with -A",
     };
-    ensure!(!drafts.is_empty(), "no inference workload was found to write an autoscaler for{hint}");
+    ensure!(!drafts.is_empty(), why);
     print(&drafts.iter().map(|one| one.yaml.as_str()).collect::<Vec<_>>().join("---\n"))
 }

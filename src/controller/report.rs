@@ -69,7 +69,11 @@ impl ModelReport {
         let has_room = pool.capacity.holds != Some(false)
             || self.is_shadow
             || pool.mix.as_ref().is_some_and(|mix| mix.is_made_up_for);
-        pool.able.holds == Some(true) && is_deciding && has_room && pool.sole_writer.holds != Some(false)
+        pool.able.holds == Some(true)
+            && is_deciding
+            && has_room
+            && pool.shortage.is_none()
+            && pool.sole_writer.holds != Some(false)
     }
 
     /// Who sets the replicas in this round.
@@ -94,6 +98,7 @@ impl ModelReport {
         for pool in &mut mix.pools {
             let fleet = self.pools.iter().find(|one| one.name == pool.name).and_then(|one| one.fleet);
             pool.replicas = fleet.map_or(pool.replicas, |fleet| fleet.replicas);
+            pool.ready = fleet.filter(|_| self.is_shadow).map_or(pool.ready, |fleet| fleet.ready);
         }
         Some(mix)
     }

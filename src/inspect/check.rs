@@ -312,6 +312,7 @@ fn note_what_was_seen(look: &Look, config: &PoolConfig, findings: &mut Findings)
         return;
     }
     let implied = config.sources.iter().filter(|source| source.query.implied).count();
+    let mut said = HashSet::new();
     for (index, source) in look.sources.iter().enumerate() {
         let Some(why) = &source.failure else { continue };
         let field = match index.checked_sub(implied) {
@@ -319,6 +320,10 @@ fn note_what_was_seen(look: &Look, config: &PoolConfig, findings: &mut Findings)
             None if config.name != MAIN_POOL => config.field.clone(),
             None => "spec.objective".into(),
         };
+        // An objective's metrics are all on one page, so what keeps that from being read is said once.
+        if !said.insert((field.clone(), why.reason)) && !why.reason.starts_with("Metric") {
+            continue;
+        }
         let message = format!("{}: {}", why.reason, why.message);
         if UNPROVEN.contains(&why.reason) {
             findings.warn(field, message)
@@ -355,6 +360,20 @@ mod tests {
             text.contains(expected) && text.is_empty() == expected.is_empty(),
             "`{expected}` in `{text}`"
         );
+    }
+
+    #[test]
+    fn an_owner_in_the_files_is_checked_before_its_workload_exists_and_is_no_target_itself() {
+        let reference =
+            json!({"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService", "name": "chat"});
+        let owner = merged(reference.clone(), json!({"name": null, "metadata": {"name": "chat"}}));
+        let [errors, _] =
+            offline(json!({"scaleTargetRef": {"name": "chat-predictor"}}), std::slice::from_ref(&owner));
+        assert_says(&errors, "set `serving.kserve.io/autoscalerClass: external`");
+        let made =
+            merged(deployment("chat-predictor", 1), json!({"metadata": {"ownerReferences": [reference]}}));
+        let [errors, _] = offline(json!({"scaleTargetRef": reference}), &[owner, made]);
+        assert_says(&errors, "scale Deployment/chat-predictor of apps/v1 instead");
     }
 
     #[test]

@@ -102,7 +102,8 @@ impl Objects {
         self.0.iter().map(|entry| self.entry(entry))
     }
 
-    fn get(&self, key: [&str; 4]) -> Option<Object<'_>> {
+    /// By namespace, group, kind and name.
+    pub fn get(&self, key: [&str; 4]) -> Option<Object<'_>> {
         self.0.get_key_value(&key.map(str::to_owned)).map(|entry| self.entry(entry))
     }
 

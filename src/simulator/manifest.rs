@@ -177,8 +177,8 @@ impl Reader {
                 (metric, Some(Aggregate { is_level: source.is_level, absent_is_zero, ..query.aggregate }))
             }
             _ => bail!(
-                "only the engine's own metrics are simulated, and the requests at the activator or a gateway; use a source of \
-                 type pod, orca or custom, a query that is the sum or avg of one such metric, or inferscale_activator_held_requests"
+                "this source cannot be simulated; use one of type pod, orca or custom, a query that is the sum or avg of one \
+                 of the engine's metrics with no arithmetic around it, or inferscale_activator_held_requests"
             ),
         };
         let metric = metric.with_context(|| {

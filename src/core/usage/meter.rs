@@ -65,11 +65,13 @@ pub struct UsageMeter {
     pub last: Option<LastRound>,
     /// Whether the last round was this process's own, and its requests were counted.
     is_reading: bool,
+    /// The last round was another process's, so nothing is known to have set the replicas since.
+    is_resumed: bool,
 }
 
 impl UsageMeter {
     pub fn resume(through: f64, gpus: f64) -> Self {
-        Self { last: Some(LastRound { time: through, gpus }), is_reading: false }
+        Self { last: Some(LastRound { time: through, gpus }), is_reading: false, is_resumed: true }
     }
 
     /// The usage since the last round, unless that is too long ago or the clock has gone back.
@@ -81,6 +83,7 @@ impl UsageMeter {
             return None;
         }
         let was_reading = std::mem::replace(&mut self.is_reading, served.is_some());
+        let mode = if std::mem::take(&mut self.is_resumed) { ScalingMode::Held } else { mode };
         let this_round = LastRound { time: now, gpus: pods.iter().map(|pod| pod.gpus).sum() };
         let LastRound { time: then, gpus: gpus_then } = self.last.replace(this_round)?;
         let seconds = Some(now - then).filter(|seconds| (0.0..=LONGEST_GAP_SECONDS).contains(seconds))?;
@@ -152,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn a_gap_is_filled_from_the_pods_own_times_and_its_requests_are_missing() {
+    fn a_gap_is_filled_from_the_pods_own_times_and_has_no_requests_and_no_saving() {
         // Two pods of two GPUs were counted up to 1000, and it is now 1100.
         for (since, pod_seconds) in [
             (&[0.0, 0.0][..], 200.0),
@@ -167,6 +170,7 @@ mod tests {
                 [2.0 * pod_seconds, pod_seconds, pod_seconds, 100.0],
                 "{since:?}"
             );
+            assert_eq!(usage.scaling_seconds(), 0.0);
         }
     }
 

@@ -27,16 +27,17 @@ pub struct Saving {
 }
 
 impl Baseline {
-    /// The `wanted` kind, or else the smaller of the two. Less than a day may hold neither the peak nor the trough, so
-    /// in the first day of scaling the fleet before stands alone, and afterwards only one that was watched for a day counts.
+    /// The `wanted` kind, or else the fleet before, which is what was really paid for. A shadow of less than a day may
+    /// have seen only the peak or the trough, so it stands only until a day of scaling has shown the busiest hour.
     /// Nothing if the autoscaler scaled no GPUs in that `usage`, which is a part of the `history`.
     pub fn choose(usage: &Usage, history: &UsageHistory, wanted: Option<BaselineKind>) -> Option<Self> {
         let seconds = Some(usage.scaling_seconds()).filter(|seconds| *seconds >= 1.0)?;
         let (before, peak) =
             (history.before.mean_gpus(), usage.peak_gpus.max(usage.scaling_gpu_seconds() / seconds));
         let kind = wanted.unwrap_or(match before {
-            Some(_) if history.scaling_seconds() < DAY as f64 => BaselineKind::Before,
-            Some(before) if before <= peak && history.before.seconds >= DAY as f64 => BaselineKind::Before,
+            Some(_) if history.before.seconds >= DAY as f64 || history.scaling_seconds() < DAY as f64 => {
+                BaselineKind::Before
+            }
             _ => BaselineKind::Peak,
         });
         let gpus = if kind == BaselineKind::Before { before? } else { peak };
@@ -85,21 +86,22 @@ mod tests {
     }
 
     #[test]
-    fn a_short_period_of_an_old_autoscaler_does_not_get_the_larger_baseline() {
-        let baseline = Baseline::choose(&scaling(12.0), &history(Some((8.0, 24.0)), 720.0), None);
+    fn a_short_period_of_an_old_autoscaler_does_not_bring_back_a_short_shadow() {
+        let baseline = Baseline::choose(&scaling(12.0), &history(Some((8.0, 0.1)), 720.0), None);
         assert_eq!(baseline.unwrap().kind, Peak);
     }
 
     #[test]
-    fn the_baseline_is_the_one_that_flatters_least() {
+    fn the_baseline_is_the_fleet_before_if_that_was_watched_for_a_day() {
         for (hours, before, wanted, expected) in [
             (48.0, None, None, Some((Peak, 96.0))),
-            (48.0, Some((8.0, 24.0)), None, Some((Peak, 96.0))),
+            (48.0, Some((8.0, 24.0)), None, Some((Before, 192.0))),
+            (48.0, Some((8.0, 0.1)), None, Some((Peak, 96.0))),
             (48.0, Some((5.0, 24.0)), None, Some((Before, 48.0))),
             (48.0, Some((3.0, 24.0)), None, Some((Before, -48.0))),
             (48.0, Some((3.0, 0.1)), None, Some((Peak, 96.0))),
             (2.0, Some((8.0, 0.1)), None, Some((Before, 8.0))),
-            (48.0, Some((8.0, 24.0)), Some(Before), Some((Before, 192.0))),
+            (48.0, Some((8.0, 24.0)), Some(Peak), Some((Peak, 96.0))),
             (48.0, None, Some(Before), None),
             (0.0, Some((8.0, 24.0)), None, None),
         ] {

@@ -42,6 +42,8 @@ pub struct Diagnosis {
 
 pub struct Facts<'a> {
     pub problems: &'a [String],
+    /// Why this command could not list the pods, though the controller can.
+    pub unread: Option<&'a str>,
     /// Those that a controller wrote for the present spec.
     pub conditions: &'a [Condition],
     pub decision: Option<&'a Decision>,
@@ -94,7 +96,11 @@ impl Facts<'_> {
 
 /// The first sentence of another message, to go inside one of these.
 fn quoted(message: &str) -> String {
-    clip(message.split(". ").next().unwrap_or(message).trim_end_matches('.'), 240)
+    let sentence = clip(message.split(". ").next().unwrap_or(message).trim_end_matches('.'), 240);
+    match sentence.rsplit_once(' ').filter(|_| sentence.ends_with("...")) {
+        Some((whole_words, _)) => format!("{whole_words} [...]"),
+        None => sentence,
+    }
 }
 
 fn rough(figure: f64) -> String {
@@ -348,8 +354,9 @@ fn missing_objective(facts: &Facts) -> Option<Diagnosis> {
 
 fn healthy(facts: &Facts) -> Diagnosis {
     let silent = facts.those(PodState::Silent);
-    let text = match (facts.pods.len(), silent.first().and_then(|pod| pod.detail.as_ref())) {
-        (0, _) => "Nothing is wrong: it is at rest, with no pod.".to_owned(),
+    let text = match (facts.pods.len(), facts.unread.or(silent.first().and_then(|pod| pod.detail.as_deref())))
+    {
+        (0, None) => "Nothing is wrong: it is at rest, with no pod.".to_owned(),
         (_, Some(why)) => format!(
             "The controller reports nothing wrong, but this command cannot read the pods: {}.",
             quoted(why)
@@ -389,7 +396,15 @@ mod tests {
     }
 
     fn cause(pods: &[PodRow]) -> &'static str {
-        diagnose(&Facts { problems: &[], conditions: &[], decision: None, objective: None, pods }).cause
+        diagnose(&Facts {
+            problems: &[],
+            unread: None,
+            conditions: &[],
+            decision: None,
+            objective: None,
+            pods,
+        })
+        .cause
     }
 
     const USUAL: [f64; 4] = [10.0, 0.0, 500.0, 0.2];
@@ -438,8 +453,14 @@ mod tests {
         ] {
             let condition = serde_json::json!({"type": kind, "status": status, "reason": reason, "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"});
             let conditions = &[serde_json::from_value(condition).unwrap()];
-            let facts =
-                Facts { problems: &[], conditions, decision: None, objective: None, pods: &pods[first..] };
+            let facts = Facts {
+                problems: &[],
+                unread: None,
+                conditions,
+                decision: None,
+                objective: None,
+                pods: &pods[first..],
+            };
             assert_eq!(diagnose(&facts).cause, expected, "{reason} {first}");
         }
     }

@@ -113,6 +113,7 @@ async fn explain(
         let silence = long_span(now.duration_since(through).as_secs_f64());
         out.problems.push(format!("no controller has reported on it for {silence}; is inferscale running?"));
     }
+    let mut unread = None;
     if let Some(config) = &config {
         let recorded = status.decision.clone().filter(|_| observed);
         let stopped = ["AbleToScale", "ScalingActive"]
@@ -136,6 +137,9 @@ async fn explain(
                 (out.decision, out.decided_by) =
                     if stopped { (None, None) } else { (Some(look.decision), Some("explain")) };
             }
+            Err(trouble) if observed && is_able && trouble.reason == "Forbidden" => {
+                unread = Some(trouble.message)
+            }
             Err(trouble) => out.problems.push(trouble.message),
         }
         if let Some((decision, time)) = recorded.zip(status.decision_time) {
@@ -152,12 +156,14 @@ async fn explain(
     out.conditions = status.conditions;
     let facts = diagnosis::Facts {
         problems: &out.problems,
+        unread: unread.as_deref(),
         conditions: if observed { &out.conditions } else { &[] },
         decision: out.decision.as_ref(),
         objective: config.as_ref().and_then(|config| config.main().objective),
         pods: &out.pods,
     };
     out.diagnosis = diagnose(&facts);
+    out.problems.extend(unread);
     pods::sort_worst_first(&mut out.pods, out.diagnosis.pod.as_deref());
     out
 }

@@ -75,7 +75,7 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
     } else if wanted.is_none() {
         format!("{} must have a value", blind.join(" or "))
     } else if let Some(total) = &total {
-        format!("the total must pass {usable} {total}")
+        format!("the replicas that the load needs must pass {usable} {total}")
     } else {
         let each = seeing().map(|(advice, working)| {
             format!(
@@ -110,7 +110,10 @@ fn to_move(config: &PoolConfig, decision: &Decision, age: u32) -> Vec<String> {
         ),
         _ if let Some(total) = &total => match decision.last_step().filter(|_| wants_fewer) {
             Some(step) => format!("the load is low enough; it is held by {}", step.by),
-            None => format!("the total must fall below {} {total}", usable.saturating_sub(1)),
+            None => format!(
+                "the replicas that the load needs must fall below {} {total}",
+                usable.saturating_sub(1)
+            ),
         },
         _ => {
             let each = seeing().map(|(advice, working)| {

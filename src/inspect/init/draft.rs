@@ -6,17 +6,19 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use super::models::{Model, Pool};
-use crate::api::{PodAutoscaler, SHADOW};
+use crate::api::{PodAutoscaler, SHADOW, boolean};
 use crate::inspect::objects::Object;
 use crate::text::duration;
 
+const USUAL_FIRST_TOKEN: &str = "2s";
 const PERCENTILE: u32 = 99;
 /// A workload may grow to twice its present size, and to at least this.
 const LEAST_MAXIMUM: u64 = 4;
 
 /// What the user asks of every autoscaler.
 pub struct InitOptions {
-    pub time_to_first_token: Duration,
+    /// Nothing keeps that of an earlier autoscaler, or else takes the usual one.
+    pub time_to_first_token: Option<Duration>,
     pub is_shadow: bool,
 }
 
@@ -26,22 +28,37 @@ impl InitOptions {
         let namespace =
             if target.namespace.is_empty() { String::new() } else { format!(" -n {}", target.namespace) };
         let shadow = if self.is_shadow { " --shadow" } else { "" };
-        format!("inferscale init {target}{namespace} --ttft {}{shadow}", duration(self.time_to_first_token))
+        let limit =
+            self.time_to_first_token.map(|limit| format!(" --ttft {}", duration(limit))).unwrap_or_default();
+        format!("inferscale init {target}{namespace}{limit}{shadow}")
     }
 }
 
-pub fn draft(Model { main, prefill }: &Model, name: &str, options: &InitOptions) -> Value {
+pub fn is_shadow(autoscaler: Object) -> bool {
+    autoscaler.annotation(SHADOW[0]).is_some_and(|text| boolean(text) == Ok(true))
+}
+
+/// `earlier` is the autoscaler that it would replace.
+pub fn draft(
+    Model { main, prefill }: &Model,
+    name: &str,
+    options: &InitOptions,
+    earlier: Option<Object>,
+) -> Value {
     let mut metadata = json!({"name": name});
     if !main.target.namespace.is_empty() {
         metadata["namespace"] = json!(main.target.namespace);
     }
-    if options.is_shadow {
-        metadata["annotations"] = json!({SHADOW[0]: "true"});
+    // An apply removes only the annotations that an apply has set.
+    if options.is_shadow || earlier.is_some_and(is_shadow) {
+        metadata["annotations"] = json!({SHADOW[0]: options.is_shadow.to_string()});
     }
     let (mut spec, thresholds) = (target_and_bounds(main), main.server.engine.thresholds);
     if thresholds.is_empty() {
-        let objective =
-            json!({"timeToFirstToken": duration(options.time_to_first_token), "percentile": PERCENTILE});
+        let kept = earlier.and_then(|earlier| earlier.spec()["objective"]["timeToFirstToken"].as_str());
+        let limit =
+            options.time_to_first_token.map_or(kept.unwrap_or(USUAL_FIRST_TOKEN).to_owned(), duration);
+        let objective = json!({"timeToFirstToken": limit, "percentile": PERCENTILE});
         (spec["scalingStrategy"], spec["objective"]) = (json!("SLO"), with_endpoint(objective, main));
     } else {
         let source = |(metric, target): &(&str, &str)| {

@@ -16,6 +16,8 @@ pub struct EngineLaunch {
     pub path: &'static str,
     /// Where it shows no metrics by default: what its command line or its variables must have, and the fix.
     pub switch: Option<(&'static str, &'static str)>,
+    /// A flag that turns its metrics off, and the fix.
+    pub off_switch: Option<(&'static str, &'static str)>,
     /// Where it lacks what SLO reads: the metrics to scale on instead, each with a target to start from.
     pub thresholds: &'static [(&'static str, &'static str)],
 }
@@ -30,6 +32,7 @@ const USUAL: EngineLaunch = EngineLaunch {
     port_name: None,
     path: "/metrics",
     switch: None,
+    off_switch: None,
     thresholds: &[],
 };
 
@@ -56,6 +59,7 @@ pub const ENGINES: [EngineLaunch; 9] = [
             "llm-d-inference-sim",
             "huggingfaceserver",
         ],
+        off_switch: Some(("--disable-log-stats", "remove --disable-log-stats from its command")),
         ..USUAL
     },
     EngineLaunch {

@@ -13,38 +13,26 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context as _, Result, ensure};
 use futures::{StreamExt, stream};
+use serde_json::Value;
 
 pub use self::draft::InitOptions;
-use self::draft::{draft, refers_to};
+use self::draft::{draft, is_shadow, refers_to};
 use self::models::{Model, PassedOver, Pool, models};
 pub use self::selection::WorkloadFilter;
 use self::server::EngineEndpoint;
 use super::objects::{Object, Objects};
-use super::platforms::{self, target_of};
+use super::platforms::{self, OWNERS, target_of};
 use super::rivals::{Rivals, is_autoscaler};
+use crate::api::joined;
 use crate::api::manifest::{self, Manifest};
-use crate::api::{SHADOW, boolean, joined};
 use crate::cluster::{Devices, list};
 use crate::metrics::Table;
 use crate::sources::Context;
-use crate::text::count;
-
-/// The kinds whose operator makes the workloads.
-const OWNERS: [&str; 9] = [
-    "InferenceService",
-    "LLMInferenceService",
-    "NIMService",
-    "VLLMRuntime",
-    "InferenceSet",
-    "DisaggregatedSet",
-    "DynamoGraphDeployment",
-    "RoleBasedGroup",
-    "RayCluster",
-];
+use crate::text::{clip, count};
 
 #[derive(Default)]
 pub struct InitOutcome {
@@ -176,18 +164,24 @@ impl Drafter<'_> {
         });
         let name = name.context("its name is that of another PodAutoscaler; write its manifest by hand")?;
 
-        let (document, mut warnings) = (draft(model, &name, self.options), Vec::new());
+        let (document, mut warnings) = (draft(model, &name, self.options, earlier), Vec::new());
         if let Some(earlier) = earlier {
-            let was_shadow = earlier.annotation(SHADOW[0]).is_some_and(|text| boolean(text) == Ok(true));
-            let is_same = *earlier.spec() == document["spec"] && (was_shadow || !self.options.is_shadow);
-            let is_its_main = refers_to(earlier.spec(), *target);
-            ensure!(is_its_main, "it is a pool of {earlier}");
-            ensure!(
-                is_same || self.may_replace,
-                "it already has {earlier}, with other settings; to replace that, run `{}`",
-                self.options.command_for(*target)
+            ensure!(refers_to(earlier.spec(), *target), "it is a pool of {earlier}");
+            let (old, new) = (earlier.spec(), &document["spec"]);
+            let fields = [old, new].into_iter().filter_map(Value::as_object).flat_map(|spec| spec.keys());
+            let mut changed: BTreeSet<_> =
+                fields.filter(|field| old[field] != new[field]).map(|field| clip(field, 40)).collect();
+            changed.extend(
+                (self.options.is_shadow && !is_shadow(earlier)).then(|| "the shadow annotation".to_owned()),
             );
-            warnings.extend((!is_same).then(|| format!("this replaces {earlier}, which has other settings")));
+            if let Some(changed) = changed.into_iter().reduce(|a, b| format!("{a}, {b}")) {
+                let command = self.options.command_for(*target);
+                ensure!(
+                    self.may_replace,
+                    "it already has {earlier}, with other settings ({changed}); to replace that, run `{command}`"
+                );
+                warnings.push(format!("this replaces {earlier}, which has other settings ({changed})"));
+            }
         }
         let yaml = serde_saphyr::to_string(&document)?;
         let Manifest { config, mut findings, .. } =
@@ -231,9 +225,10 @@ impl Pool<'_> {
         let Self { target, server, .. } = self;
         let switch = server
             .switch
-            .map(|fix| format!("{} shows no metrics by default; for {target}, {fix}", server.engine.name));
+            .map(|fix| format!("{} seems to show no metrics; for {target}, {fix}", server.engine.name));
         let at_zero = (self.replicas() == 0)
             .then(|| format!("{target} has 0 replicas, and stays there until you scale it up"));
-        switch.into_iter().chain(at_zero)
+        let local = server.is_local.then(|| format!("{} listens only inside the pods of {target}, so its metrics cannot be read; give it --host 0.0.0.0", server.engine.name));
+        switch.into_iter().chain(local).chain(at_zero)
     }
 }

@@ -59,6 +59,11 @@ pub fn models<'a>(
     let mut pools = BTreeMap::<_, Pool>::new();
     for (workload, server) in servers {
         match target_of(workload) {
+            Ok(target) if server.spans_pods && target.group == "apps" => {
+                let why =
+                    "its pods are the parts of one replica, as --nnodes says; run it as a LeaderWorkerSet";
+                passed_over.push(PassedOver(workload, why.into()));
+            }
             Ok(target) => drop(pools.entry(target.key()).or_insert(Pool { workload, target, server })),
             Err(why) => passed_over.push(PassedOver(workload, why)),
         }

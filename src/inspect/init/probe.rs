@@ -42,6 +42,8 @@ pub async fn probe(context: &Context, workload: Object<'_>) -> Option<EngineEndp
                 is_https: false,
                 phase: Phase::Whole,
                 switch: None,
+                is_local: false,
+                spans_pods: false,
             })
         },
     );

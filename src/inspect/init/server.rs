@@ -29,6 +29,10 @@ pub struct EngineEndpoint {
     pub phase: Phase,
     /// What to change, if its metrics seem to be switched off.
     pub switch: Option<&'static str>,
+    /// It listens on loopback only.
+    pub is_local: bool,
+    /// One copy of the model runs on several pods.
+    pub spans_pods: bool,
 }
 
 struct Container<'a> {
@@ -71,7 +75,13 @@ impl EngineEndpoint {
             is_https: probes.iter().any(|probe| probe["scheme"] == "HTTPS")
                 || container.flag(engine, "--ssl-certfile").is_some(),
             phase: container.phase(workload, engine),
-            switch: engine.switch.filter(|(word, _)| !is_on(word)).map(|(_, fix)| fix),
+            switch: engine
+                .switch
+                .filter(|(word, _)| !is_on(word))
+                .or(engine.off_switch.filter(|(word, _)| container.mentions(word)))
+                .map(|(_, fix)| fix),
+            is_local: matches!(container.flag(engine, "--host"), Some("127.0.0.1" | "localhost")),
+            spans_pods: container.flag(engine, "--nnodes").is_some_and(|nodes| nodes != "1"),
         })
     }
 }

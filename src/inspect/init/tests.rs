@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use futures::executor::block_on;
 use serde_json::{Value, json};
 use testbed::manifests::{autoscaler, deployment, merged, pod_source};
@@ -13,7 +11,7 @@ fn run(documents: &[Value], selection: Option<&str>) -> (Vec<Value>, String) {
     documents
         .iter()
         .for_each(|one| objects.add(merged(one.clone(), json!({"metadata": {"uid": "u"}})), "prod"));
-    let options = InitOptions { time_to_first_token: Duration::from_secs(2), is_shadow: false };
+    let options = InitOptions { time_to_first_token: None, is_shadow: false };
     let selection = selection.map(|text| text.parse().unwrap());
     match block_on(init(&objects, selection.as_ref(), &options, &Table::load(None).unwrap(), None)) {
         Ok(InitOutcome { drafts, passed_over, .. }) => {
@@ -195,9 +193,20 @@ fn whatever_would_overwrite_the_replicas_is_named_with_its_fix() {
 fn a_manifest_that_replaces_another_keeps_its_bounds_and_price_and_the_advice_keeps_the_namespace() {
     let spec = json!({"spec": {"minReplicas": 8, "maxReplicas": 8, "pricePerHour": "3"}});
     let objects = [vllm("chat"), merged(autoscaler("chat", "KPA", pod_source("a", "1")), spec)];
-    assert!(run(&objects, None).1.ends_with("run `inferscale init Deployment/chat -n prod --ttft 2s`"));
+    assert!(run(&objects, None).1.ends_with("run `inferscale init Deployment/chat -n prod`"));
     let spec = &run(&objects, Some("deployment/chat")).0[0]["spec"];
     assert_eq!(json!([spec["minReplicas"], spec["maxReplicas"], spec["pricePerHour"]]), json!([8, 8, "3"]));
+}
+
+#[test]
+fn a_shadow_goes_live_with_its_own_objective_however_it_was_made_one() {
+    let patch = json!({"metadata": {"annotations": {"autoscaling.aibrix.ai/shadow": "True"}}, "spec": {"objective": {"timeToFirstToken": "500ms"}}});
+    let shadow = merged(run(&[vllm("chat")], None).0.remove(0), patch);
+    let live = run(&[vllm("chat"), shadow.clone()], None).0.remove(0);
+    assert_eq!(
+        (&live["spec"], &live["metadata"]["annotations"]),
+        (&shadow["spec"], &json!({"autoscaling.aibrix.ai/shadow": "false"}))
+    );
 }
 
 #[test]
@@ -237,6 +246,13 @@ fn the_engine_and_its_page_are_found_however_it_is_started() {
         (script("llama-server -m m"), json!(["HPA", "8080", null]), "add --metrics"),
         (json!({"image": "lmcache/lmstack-router"}), Value::Null, ""),
         (json!({"image": "ghcr.io/vllm-project/guidellm"}), Value::Null, ""),
+        (script("sglang serve --nnodes 2"), Value::Null, "run it as a LeaderWorkerSet"),
+        (
+            script("vllm serve m --disable-log-stats"),
+            json!(["SLO", "8000", null]),
+            "remove --disable-log-stats",
+        ),
+        (script("vllm serve m --host 127.0.0.1"), json!(["SLO", "8000", null]), "give it --host 0.0.0.0"),
         (json!({"image": "lmcache/vllm-openai", "command": ["lmcache_server"]}), Value::Null, ""),
         (
             json!({"image": "vllm/vllm-openai", "command": ["/start.sh"], "resources": gpu}),

@@ -5,8 +5,10 @@
 
 mod appliers;
 mod operators;
+mod owners;
 mod targets;
 
+pub use self::owners::OWNERS;
 pub use self::targets::target_of;
 use super::objects::{Object, Objects};
 use crate::api::{Findings, PoolConfig};
@@ -28,7 +30,13 @@ impl Overwriter {
     }
 }
 
-fn overwriters(object: Object) -> Vec<Overwriter> {
+fn overwriters(objects: &Objects, object: Object) -> Vec<Overwriter> {
+    if let Some(target) = owners::target_under(objects, object) {
+        let version = target.document["apiVersion"].as_str().unwrap_or_default();
+        return vec![Overwriter::constant(format!(
+            "{object} has no replicas for an autoscaler to set; scale {target} of {version} instead"
+        ))];
+    }
     match target_of(object) {
         Err(why) => vec![Overwriter::constant(format!("{object} cannot be scaled: {why}"))],
         Ok(target) if target.key() != object.key() => {
@@ -41,10 +49,13 @@ fn overwriters(object: Object) -> Vec<Overwriter> {
     }
 }
 
-/// Names what would overwrite the replicas of a pool, if its target is among the `objects`.
+/// Names what would overwrite the replicas of a pool, if its target or that target's owner is among the `objects`.
 pub fn note(objects: &Objects, namespace: &str, pool: &PoolConfig, findings: &mut Findings) {
+    let is_absent = objects.target(namespace, &pool.target).is_none();
+    let expected = is_absent.then(|| owners::expected(objects, namespace, &pool.target)).flatten();
+    let objects = expected.as_ref().unwrap_or(objects);
     for Overwriter { is_constant, text } in
-        objects.target(namespace, &pool.target).into_iter().flat_map(overwriters)
+        objects.target(namespace, &pool.target).into_iter().flat_map(|target| overwriters(objects, target))
     {
         if is_constant {
             pool.note_rival(text, findings);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ReportOptions;
-use super::figures::{UsageFigures, rounded};
+use super::figures::{SavingFigures, UsageFigures, rounded};
 use crate::api::status::UsageRecord;
 use crate::api::{Config, Metadata};
 use crate::core::usage::{Baseline, BaselineKind, DAY, Saving, Usage, UsageRows};
@@ -60,6 +60,8 @@ pub struct ModelRow {
     #[serde(flatten)]
     pub figures: UsageFigures,
     pub baseline: Option<NamedBaseline>,
+    /// The saving against the other kind, for a reader who doubts the first.
+    pub other_baseline: Option<OtherBaseline>,
     /// Why it has no figures.
     pub problem: Option<String>,
     /// Its part of the totals.
@@ -69,6 +71,13 @@ pub struct ModelRow {
     /// The stored rows to draw, and the span in which they lie.
     #[serde(skip)]
     pub(super) timeline: Option<(UsageRows, std::ops::Range<i64>)>,
+}
+
+#[derive(Serialize)]
+pub struct OtherBaseline {
+    #[serde(flatten)]
+    pub baseline: NamedBaseline,
+    pub saving: SavingFigures,
 }
 
 #[derive(Serialize)]
@@ -117,6 +126,7 @@ impl ModelRow {
     /// The period is widened to the ends of the stored rows that it touches.
     fn fill(&mut self, record: UsageRecord, options: &ReportOptions) -> Result<(), String> {
         let (since, through) = record.since.zip(record.through()).ok_or(NO_RECORD)?;
+        let since = since.min(through);
         let (history, [start, end]) =
             (&record.history, [options.period.start, options.period.end].map(Timestamp::as_second));
         let is_recent = history.is_recent(start);
@@ -161,8 +171,16 @@ impl ModelRow {
             ..UsageFigures::new(own, 0.0, gpu_price)
         };
         self.figures.estimated_saving = estimate(&usage);
-        self.baseline =
-            baseline.map(|one| NamedBaseline::new(one, rows.step.min(3600), history.before.seconds));
+        let named = |one| NamedBaseline::new(one, rows.step.min(3600), history.before.seconds);
+        self.baseline = baseline.map(named);
+        self.other_baseline = [BaselineKind::Before, BaselineKind::Peak]
+            .into_iter()
+            .filter_map(|kind| Baseline::choose(&usage, history, Some(kind)))
+            .find(|one| Some(*one) != baseline)
+            .map(|one| OtherBaseline {
+                baseline: named(one),
+                saving: self.figures.priced(one.saving(&usage), gpu_price),
+            });
 
         let day = |start: i64| {
             let usage = rows.rows.range(start..start + DAY).map(|(_, usage)| *usage).sum();

@@ -107,11 +107,10 @@ fn a_blind_day_has_its_cost_and_no_requests() {
     let report = report(720, &[autoscaler("chat", "chat", |number| blind(number).or(Some(hour(2.0))))]);
     let last = report.rows[0].days.last().unwrap();
     assert_eq!((last.cost, last.requests, last.within_objective), (Some(96.0), None, None));
-    assert!(
-        report
-            .remarks(&report.rows[0])
-            .contains(&("Blind", "its requests could not be counted for 24h".into()))
-    );
+    assert!(report.remarks(&report.rows[0]).contains(&(
+        "Requests not counted",
+        "for 24h, when its pods were silent or showed no count of requests".into()
+    )));
 }
 
 #[test]
@@ -181,4 +180,14 @@ fn a_short_trial_that_a_long_silence_follows_makes_a_short_page() {
     let mut trial = autoscaler("chat", "chat", daily);
     trial["status"]["usage"] = json!(record.stored());
     assert_eq!(report(720, &[trial]).to_html().matches(r#"class="missing""#).count(), 3 * 26);
+}
+
+#[test]
+fn a_fleet_that_was_halved_for_good_shows_its_saving_and_the_stricter_baseline_beside_it() {
+    let chat =
+        autoscaler("chat", "chat", |number| Some(if number < 24 { as_shadow(16.0, 8.0) } else { hour(8.0) }));
+    let report = report(720, &[chat]);
+    assert_eq!(report.rows[0].figures.cells()[4], "768.0 (50%)");
+    let other = "a fixed fleet of 8 GPUs, which is what its busiest hour used; against that, 0.00 GPU-hours fewer (0%), worth 0.00";
+    assert!(report.remarks(&report.rows[0]).contains(&("Other baseline", other.into())));
 }

@@ -145,8 +145,10 @@ impl UsageReport {
             ("No figures", row.problem.clone()),
             ("Objective", row.objective.as_ref().filter(|_| figures.gpu_hours.is_some()).map(|objective| format!("{objective}: {outcome}{}", worst.unwrap_or_default()))),
             ("Recorded since", row.from.filter(|from| self.from.is_some_and(|first| from.duration_since(first).as_hours() >= 1)).map(|from| self.clock_time(from))),
+            ("Recorded until", row.through.filter(|through| self.through.is_some_and(|last| last.duration_since(*through).as_mins() >= 3)).map(|through| self.clock_time(through))),
             ("Live since", row.live_since.filter(|since| Some(*since) > row.from && figures.usage.shadow_seconds > 0.0).map(|since| self.clock_time(since))),
             ("Baseline", row.baseline.as_ref().map(|baseline| baseline.description.clone())),
+            ("Other baseline", row.other_baseline.as_ref().map(|other| format!("{}; against that, {}", other.baseline.description, other.saving.in_words()))),
             ("Estimate", figures.estimated_saving.map(|saving| format!(
                 "it would have used {}, against the {} GPUs that really ran; its other figures are those of the real fleet",
                 saving.in_words(),
@@ -158,8 +160,8 @@ impl UsageReport {
                 span(figures.missing_hours),
                 dates(with_gaps.collect())
             ))),
-            ("Blind", is_blind.then(|| format!("its requests could not be counted for {}", span(figures.blind_hours)))),
-            ("Held", held_hours.map(|hours| format!("for {} it was paused, blind, overruled or refused its pods, and that time saves nothing", span(hours)))),
+            ("Requests not counted", is_blind.then(|| format!("for {}, when its pods were silent or showed no count of requests", span(figures.blind_hours)))),
+            ("Held", held_hours.map(|hours| format!("for {} it was paused, without metrics, overruled or short of GPUs, and that time saves nothing", span(hours)))),
         ];
         remarks.into_iter().filter_map(|(heading, text)| Some((heading, text?))).collect()
     }
