@@ -57,18 +57,25 @@ pub async fn mark(
         );
     }
     order.extend(idlest.iter().map(|pod| pod.id()));
-    let mut costs = HashMap::new();
-    for pod in order {
-        let next = costs.len() as u32;
-        if next < proposal.current - proposal.desired {
-            costs.entry(pod).or_insert(OUR_DELETION_COSTS.start.saturating_add_unsigned(next));
-        }
-    }
+    let costs = costs(order, servers.len() as u32, proposal.current, proposal.desired);
     let changes =
         pods.map(|pod| (pod, costs.get(&pod.id()).copied())).filter(|(pod, cost)| pod.deletion_cost != *cost);
     let changes: Vec<_> =
         changes.map(|(pod, cost)| (pod.namespace.clone(), pod.name.clone(), cost)).collect();
     stream::iter(changes).map(send).buffer_unordered(AT_ONCE).try_collect().await
+}
+
+/// The costs of the first pods in `order`, as many as are to go. The ReplicaSet may have yet to act on the last shrink:
+/// with 10 pods still there, a step from 6 replicas to 5 marks five of them.
+fn costs(order: Vec<NameHash>, pods: u32, current: u32, desired: u32) -> HashMap<NameHash, i32> {
+    let mut costs = HashMap::new();
+    for pod in order {
+        let next = costs.len() as u32;
+        if next < pods.max(current) - desired {
+            costs.entry(pod).or_insert(OUR_DELETION_COSTS.start.saturating_add_unsigned(next));
+        }
+    }
+    costs
 }
 
 /// A pod is as busy as its highest share of any target. One with a value missing may be the busiest, and is left out.
@@ -84,4 +91,18 @@ fn idlest_first<'a>(servers: &'a [Member], loads: &[SignalLoad]) -> Vec<&'a Pod>
         servers.iter().enumerate().filter_map(|(index, member)| Some((busy(index)?, &*member.pod))).collect();
     pods.sort_by(|a, b| a.0.total_cmp(&b.0));
     pods.into_iter().map(|(_, pod)| pod).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shrink_keeps_the_marks_of_one_that_the_replica_set_has_yet_to_act_on() {
+        let order: Vec<_> = (0..10).map(|pod| NameHash::of(&pod.to_string())).collect();
+        for (pods, current, desired, marked) in [(10, 10, 6, 4), (10, 6, 5, 5), (6, 6, 5, 1)] {
+            let costs = costs(order.clone(), pods, current, desired);
+            assert!(costs.len() == marked && order[..marked].iter().all(|pod| costs.contains_key(pod)));
+        }
+    }
 }
