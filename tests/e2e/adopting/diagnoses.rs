@@ -1,7 +1,10 @@
 //! What `explain` says first.
 
+use std::process::Command;
+use std::time::Duration;
+
 use serde_json::{Value, json};
-use testbed::{Fault, Load};
+use testbed::{Fault, Load, run};
 
 use crate::budget::{asking, create_budget};
 use crate::controls::with_gpus;
@@ -70,5 +73,44 @@ fn the_first_sentence_names_the_cause_and_the_worst_pod_comes_first() {
     assert_eq!(
         (&json["diagnosis"]["cause"], &json["pods"][0]["name"]),
         (&json!("SlowPod"), &json!(first_pod("slow")))
+    );
+}
+
+#[test]
+fn a_controller_that_has_gone_is_named_and_a_reader_with_few_rights_is_told_what_it_could_not_see() {
+    let mut scene = Scene::local("unseen", &[]);
+    scene.fleet_with("chat", 1, &asking(1), with_gpus("chat", 1));
+    let manifest = on_queue("chat", json!({}));
+    scene.create(&manifest);
+    scene.reports("chat", "ScalingActive", "MetricsAvailable");
+    scene.controllers.clear();
+
+    for command in [
+        "create serviceaccount reader",
+        "create role reader --verb=get,list --resource=podautoscalers",
+        "create rolebinding reader --role=reader --serviceaccount=unseen:reader",
+    ] {
+        scene.kubectl(&command.split(' ').collect::<Vec<_>>(), "").unwrap();
+    }
+    let reader = scene.cluster().kubeconfig_of("unseen", "reader").unwrap();
+    let as_reader = |arguments: &[&str], input: &str| {
+        let mut command = Command::new(BINARY);
+        run(command.args(arguments).args(["-n", "unseen"]).env("KUBECONFIG", &reader), input).unwrap()
+    };
+    let text = as_reader(&["explain", "chat"], "");
+    assert!(text.starts_with("The controller reports nothing wrong, but this command cannot read"), "{text}");
+    assert_has(
+        &as_reader(&["check", "-f", "-"], &manifest.to_string()),
+        "something that overwrites the replicas may have been missed",
+    );
+
+    let through = jiff::Timestamp::now() - Duration::from_secs(3600);
+    let stale = json!({"status": {"usage": {"through": through}}}).to_string();
+    scene
+        .kubectl(&["patch", "podautoscaler/chat", "--subresource=status", "--type=merge", "-p", &stale], "")
+        .unwrap();
+    assert_has(
+        &scene.inferscale(&["explain", "chat"], "").unwrap(),
+        "The autoscaler cannot act: no controller has reported on it for ",
     );
 }

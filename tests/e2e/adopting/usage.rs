@@ -120,3 +120,20 @@ fn requests_are_counted_under_a_threshold_too_and_late_ones_under_an_objective()
         assert_eq!(row["withinObjective"].as_f64().map(|share| (share * 100.0).round()), within);
     }
 }
+
+#[test]
+fn a_price_outlasts_an_invalid_spec_and_goes_when_it_is_removed() {
+    let scene = Scene::local("prices", &[]);
+    scene.fleet_with("chat", 1, &crate::budget::asking(1), with_gpus("chat", 2));
+    scene.create(&on_queue("chat", json!({"pricePerHour": "6"})));
+    scene.reports("chat", "ScalingActive", "MetricsAvailable");
+    let price = || scene.autoscaler("chat")["status"]["usage"]["gpuPrice"].as_f64();
+    assert_eq!(price(), Some(3.0));
+    let cooldown = |window: &str| json!({"annotations": {COOLDOWN: window}});
+    scene.edit("chat", json!({"metadata": cooldown("soon")}));
+    scene.reports("chat", "ValidSpec", "InvalidSpec");
+    assert_eq!(price(), Some(3.0));
+    scene.edit("chat", json!({"metadata": cooldown("2s"), "spec": {"pricePerHour": null}}));
+    scene.reports("chat", "ScalingActive", "MetricsAvailable");
+    assert_eq!(price(), None);
+}
