@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use testbed::manifests::merged;
+use testbed::manifests::{autoscaler_path, merged};
 use testbed::prometheus::Prometheus;
+use testbed::usage::two_months;
 use testbed::{Controller, Fault, Load, Process};
 
 use crate::figures::{Figures, Target, quantile};
@@ -18,6 +19,7 @@ const PODS_EACH: usize = 10;
 const SETTLE: Duration = Duration::from_secs(15);
 /// One whole period of the status refresh.
 const MEASURED: Duration = Duration::from_secs(60);
+const ONE_ROUND: Target = Target::AtMost(2.0);
 
 struct Usage {
     cores: f64,
@@ -31,16 +33,18 @@ struct Usage {
 pub fn run(figures: &mut Figures, pods: usize) -> Result<()> {
     let Some(page) = crate::parse::page()? else { return Ok(()) };
     let rig = Rig::start()?;
-    // The real page, with its queue's line replaced by one that carries the load.
-    let (queue, rest): (Vec<_>, Vec<_>) =
-        page.split_inclusive('\n').partition(|line| line.starts_with("vllm:num_requests_waiting{"));
-    *rig.cluster.world.padding.lock().unwrap_or_else(std::sync::PoisonError::into_inner) =
-        rest.concat().into();
-    let line = format!(
-        "{} {{share}}\n",
-        queue.first().and_then(|line| line.rsplit_once(' ')).context("no queue on the page")?.0
-    );
-    let calm = Load { total: 0.95 * TARGET * PODS_EACH as f64, jitter: 0.05, page: line, ..Load::default() };
+    // The real page, with a queue that carries the load, and tokens that keep the pods from looking stalled.
+    let (mut moving, mut still) = (String::new(), String::new());
+    for line in page.split_inclusive('\n') {
+        match line.rsplit_once(' ').zip(line.split('{').next()) {
+            Some(((series, _), name)) if name == METRICS[0] => moving += &format!("{series} {{share}}\n"),
+            Some(((series, _), name)) if name == METRICS[2] => moving += &format!("{series} {{counter}}\n"),
+            _ => still += line,
+        }
+    }
+    *rig.cluster.world.padding.lock().unwrap_or_else(std::sync::PoisonError::into_inner) = still.into();
+    let calm =
+        Load { total: 0.95 * TARGET * PODS_EACH as f64, jitter: 0.05, page: moving, ..Load::default() };
     rig.cluster.client.create_namespace(NAMESPACE)?;
 
     let mut controller = rig.controller(&[])?;
@@ -100,11 +104,12 @@ pub fn run(figures: &mut Figures, pods: usize) -> Result<()> {
     figures.check("hanging: rounds missed", usage.missed_rounds, "", Target::AtMost(0.0));
     figures.note("hanging: CPU", usage.cores, "cores");
     figures.note("hanging: peak memory", usage.peak_mib, "MiB");
-    figures.note("first write with no pod hanging, median", healthy, "s");
-    figures.note(
+    figures.check("first write with no pod hanging, median", healthy, "s", ONE_ROUND);
+    figures.check(
         "first write of the others with a tenth hanging, median",
         react(&large[sample..2 * sample]),
         "s",
+        ONE_ROUND,
     );
     Ok(())
 }
@@ -119,6 +124,8 @@ fn grow(rig: &Rig, names: &[String], load: &Load) -> Result<()> {
             json!({"spec": {"maxReplicas": PODS_EACH + 1, "metricsSources": sources}}),
         );
         rig.cluster.client.create(NAMESPACE, &manifest)?;
+        let status = json!({"status": {"usage": two_months(16.0, 0..7, 0..0)}});
+        rig.cluster.client.patch(&format!("{}/status", autoscaler_path(NAMESPACE, name)), &status)?;
     }
     Ok(())
 }
