@@ -173,5 +173,5 @@ fn what_convert_writes_for_a_sum_or_a_mean_of_an_engines_metric_is_replayed() {
     assert!((mean / sum - 1.0).abs() < 0.1 && mistaken < 0.9 * sum, "{sum} {mean} {mistaken}");
     assert!(hours("sum(rate(vllm:request_success_total[1m]))", "AverageValue") < sum);
     let refused = replay("sum(vllm:num_requests_running) / 2", "AverageValue");
-    assert!(String::from_utf8_lossy(&refused.stderr).contains("the sum or avg of one such metric"));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("with no arithmetic around it"));
 }
