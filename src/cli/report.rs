@@ -34,7 +34,7 @@ pub struct Args {
     /// Report on one calendar month of UTC instead, such as 2027-01
     #[arg(long, value_name = "YYYY-MM", conflicts_with = "since", value_parser = month)]
     month: Option<Range<Timestamp>>,
-    /// What to measure the saving against [default: the smaller of the two]
+    /// What to measure the saving against [default: before, if a shadow ran for a day or this is the first day of scaling; otherwise peak]
     #[arg(long, value_name = "KIND")]
     baseline: Option<Baseline>,
     /// What a GPU costs an hour, for models that have no pricePerHour
