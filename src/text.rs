@@ -15,6 +15,11 @@ pub fn number(value: f64) -> String {
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
 }
 
+/// As [`number`], to at most one decimal.
+pub fn rough(value: f64) -> String {
+    number((value * 10.0).round() / 10.0)
+}
+
 /// `45s`, `3m`, `4m12s`, `1h30m`; fractions only below a minute.
 pub fn duration(span: Duration) -> String {
     let seconds = span.as_secs();
@@ -38,7 +43,7 @@ pub fn long_span(length: f64) -> String {
     match length.round() as u32 {
         whole @ ..60 => seconds(whole),
         whole @ ..=172_800 => seconds(whole - whole % 60),
-        _ => format!("{} days", number((length / 8640.0).round() / 10.0)),
+        _ => format!("{} days", rough(length / 86_400.0)),
     }
 }
 

@@ -150,20 +150,23 @@ fn calls_any(words: &[Word], functions: &[&str]) -> bool {
     words.iter().any(|word| matches!(word, Word::Function(name) if functions.contains(&name.as_str())))
 }
 
+/// Whether it reads some metric, and only such as `is_meant` accepts.
+fn reads_only(query: &str, is_meant: impl Fn(&str) -> bool) -> bool {
+    let words = words(query);
+    metrics(&words).next().is_some() && metrics(&words).all(is_meant)
+}
+
 /// Whether all that it reads goes when the engines' pods do.
 pub fn reads_only_engines(query: &str) -> bool {
-    let words = words(query);
-    let is_engines = |name: &str| {
+    reads_only(query, |name| {
         let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         begins(&ENGINE_PREFIXES) && !begins(&ROUTER_PREFIXES)
-    };
-    metrics(&words).next().is_some() && metrics(&words).all(is_engines)
+    })
 }
 
 /// Whether all that it reads is of Dynamo's frontend, which with no worker answers 404 and counts nothing.
 pub fn reads_only_dynamos_frontend(query: &str) -> bool {
-    let words = words(query);
-    metrics(&words).next().is_some() && metrics(&words).all(|name| name.starts_with("dynamo_frontend_"))
+    reads_only(query, |name| name.starts_with("dynamo_frontend_"))
 }
 
 #[cfg(test)]

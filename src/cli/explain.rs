@@ -12,7 +12,7 @@ use super::output::{Format, Styled, Tone, columns, print, print_json};
 use crate::api::status::{Decision, Step, history::Change};
 use crate::inspect::explain::{Explanation, PodRow, explain_all};
 use crate::inspect::list::place;
-use crate::text::{clip, count, number, parse_duration, seconds};
+use crate::text::{clip, count, number, parse_duration, rough, seconds};
 
 /// Show what is wrong with a model, each pod's state and speed, and what would change its size
 ///
@@ -77,7 +77,6 @@ fn pods(pods: &[PodRow]) -> String {
     ];
     let has_pools = pods.iter().any(|pod| pod.pool != pods[0].pool);
     let cells = |pod: &PodRow| {
-        let figure = |value: Option<f64>| value.map(|value| number((value * 10.0).round() / 10.0));
         let time = |value: Option<f64>| {
             value.map(
                 |value| if value < 1.0 { format!("{:.0}ms", value * 1e3) } else { format!("{value:.1}s") },
@@ -88,10 +87,10 @@ fn pods(pods: &[PodRow]) -> String {
             has_pools.then(|| pod.pool.clone()),
             Some(format!("{:?}", pod.state)),
             pod.age_seconds.map(seconds),
-            figure(pod.running),
-            figure(pod.waiting),
+            pod.running.map(rough),
+            pod.waiting.map(rough),
             pod.cache_usage.map(|share| format!("{:.0}%", share * 100.0)),
-            figure(pod.requests_per_second),
+            pod.requests_per_second.map(rough),
             time(pod.first_token_seconds),
             time(pod.output_token_seconds),
             pod.detail.as_ref().map(|detail| clip(detail, 80)),

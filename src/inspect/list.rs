@@ -1,12 +1,13 @@
-//! Finding autoscalers in the cluster, by name or all of them.
+//! Finding resources in the cluster: autoscalers by name or all of them, and any kind as documents.
 
 use anyhow::{Result, anyhow, bail};
 use kube::api::{ApiResource, ListParams};
 use kube::core::{ObjectList, Request};
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::api::PodAutoscaler;
-use crate::cluster::{Api, read};
+use crate::cluster::{Api, ApiError, read};
 use crate::text::close;
 
 /// "namespace prod", or "any namespace".
@@ -18,7 +19,22 @@ pub fn resource() -> ApiResource {
     ApiResource::erase::<PodAutoscaler>(&())
 }
 
-/// Those of a namespace, or of all, parsed only as far as `T` needs.
+/// Resources of one kind, each with the `apiVersion` and `kind` that a list leaves out of its items.
+pub async fn documents(
+    api: &Api,
+    kind: &ApiResource,
+    namespace: Option<&str>,
+) -> Result<Vec<Value>, ApiError> {
+    let (objects, all) = (api.of_kind(kind, namespace), ListParams::default());
+    let document = |object| {
+        let mut document = json!(object);
+        (document["apiVersion"], document["kind"]) = (json!(kind.api_version), json!(kind.kind));
+        document
+    };
+    Ok(read(|| objects.list(&all)).await?.into_iter().map(document).collect())
+}
+
+/// The autoscalers of a namespace, or of all, parsed only as far as `T` needs.
 pub async fn autoscalers<T: DeserializeOwned + Clone>(api: &Api, namespace: Option<&str>) -> Result<Vec<T>> {
     let request = Request::new(api.of_kind(&resource(), namespace).resource_url());
     let list = read(|| async {

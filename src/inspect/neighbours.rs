@@ -4,12 +4,13 @@ use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
 use k8s_openapi::api::core::v1::Service;
-use kube::api::{ApiResource, ListParams};
-use serde_json::{Value, json};
+use kube::api::ApiResource;
+use serde_json::Value;
 
+use super::list::documents;
 use crate::api::Findings;
 use crate::api::budget::GpuBudget;
-use crate::cluster::{Api, read};
+use crate::cluster::Api;
 use crate::text::clip;
 
 const WEBHOOKS: [&str; 2] = ["mpodautoscaler-v1alpha1.kb.io", "vpodautoscaler-v1alpha1.kb.io"];
@@ -39,24 +40,13 @@ const AIBRIX_FIELDS: [&str; 22] = [
     "endTime",
 ];
 
-/// Resources of one kind, as documents. What the caller may not list is left unchecked.
-async fn documents(api: &Api, kind: ApiResource, namespace: Option<&str>) -> Vec<Value> {
-    let (objects, all) = (api.of_kind(&kind, namespace), ListParams::default());
-    let found = read(|| objects.list(&all)).await.into_iter().flatten();
-    let document = |object| {
-        let mut document = json!(object);
-        document["kind"] = json!(kind.kind);
-        document
-    };
-    found.map(document).collect()
-}
-
+/// What the caller may not list is left unchecked, here and below.
 pub async fn services_in(api: &Api, namespace: &str) -> Vec<Value> {
-    documents(api, ApiResource::erase::<Service>(&()), Some(namespace)).await
+    documents(api, &ApiResource::erase::<Service>(&()), Some(namespace)).await.unwrap_or_default()
 }
 
 pub async fn budgets(api: &Api) -> Vec<Value> {
-    documents(api, ApiResource::erase::<GpuBudget>(&()), None).await
+    documents(api, &ApiResource::erase::<GpuBudget>(&()), None).await.unwrap_or_default()
 }
 
 /// Each of AIBrix's webhooks on PodAutoscalers, with where it is configured.
@@ -66,7 +56,7 @@ pub async fn aibrix_webhooks(api: &Api) -> Vec<String> {
         ApiResource::erase::<MutatingWebhookConfiguration>(&()),
         ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
     ] {
-        for configuration in documents(api, kind.clone(), None).await {
+        for configuration in documents(api, &kind, None).await.unwrap_or_default() {
             let names = configuration["webhooks"]
                 .as_array()
                 .into_iter()

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use futures::future::join_all;
-use kube::api::{ApiResource, GroupVersionKind, ListParams};
-use serde_json::{Value, json};
+use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::Value;
 
+use super::list::documents;
 use crate::api::TargetRef;
 use crate::cluster::{Api, Trouble, read};
 use crate::text::clip;
@@ -118,14 +119,8 @@ async fn list(
     namespace: Option<&str>,
 ) -> Result<Vec<Value>, Trouble> {
     for resource in versions.iter().map(ApiResource::from_gvk) {
-        let (objects, all) = (api.of_kind(&resource, namespace), ListParams::default());
-        let document = |object| {
-            let mut document = json!(object);
-            (document["apiVersion"], document["kind"]) = (json!(resource.api_version), json!(resource.kind));
-            document
-        };
-        match read(|| objects.list(&all)).await {
-            Ok(found) => return Ok(found.into_iter().map(document).collect()),
+        match documents(api, &resource, namespace).await {
+            Ok(found) => return Ok(found),
             Err(error) if error.code == Some(404) => {}
             Err(error) => {
                 return Err(

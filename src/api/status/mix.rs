@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::core::{MixPlan, MixedPool, Why};
-use crate::text::number;
+use crate::text::{number, rough};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -80,7 +80,7 @@ impl MixStatus {
             format!(
                 "a pod with twice the capacity gets {} times the load, so a faster GPU is wasted beside a slower one; \
                  balance by load, or weight the pods by their capacity",
-                number((plan.market.proportion.exp2() * 10.0).round() / 10.0)
+                rough(plan.market.proportion.exp2())
             )
         });
         Self { capacity: rounded(plan.capacity), pools: plan.pools.iter().map(pool).collect(), balancer }

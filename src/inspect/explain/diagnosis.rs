@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::pods::{PodRow, PodState};
 use crate::api::status::Decision;
 use crate::core::Objective;
-use crate::text::{clip, count, number, seconds};
+use crate::text::{clip, count, number, rough, seconds};
 
 /// How many times the others' a figure must be to stand out.
 const STANDS_OUT: f64 = 2.0;
@@ -101,10 +101,6 @@ fn quoted(message: &str) -> String {
         Some((whole_words, _)) => format!("{whole_words} [...]"),
         None => sentence,
     }
-}
-
-fn rough(figure: f64) -> String {
-    number((figure * 10.0).round() / 10.0)
 }
 
 fn cannot_act(facts: &Facts) -> Option<Diagnosis> {

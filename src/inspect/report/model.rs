@@ -13,7 +13,7 @@ use super::figures::{SavingFigures, UsageFigures, rounded};
 use crate::api::status::UsageRecord;
 use crate::api::{Config, Metadata};
 use crate::core::usage::{Baseline, BaselineKind, DAY, Saving, Usage, UsageRows};
-use crate::text::{long_span, number};
+use crate::text::{long_span, rough};
 
 /// Less than this is the rounding of the stored figures.
 const LEAST_MISSING_SECONDS: f64 = 60.0;
@@ -203,7 +203,7 @@ impl ModelRow {
 impl NamedBaseline {
     /// The peak is the mean over `peak_seconds`.
     fn new(Baseline { kind, gpus }: Baseline, peak_seconds: i64, shadow_seconds: f64) -> Self {
-        let size = number((gpus * 10.0).round() / 10.0);
+        let size = rough(gpus);
         let (kind, description) = match kind {
             BaselineKind::Before => {
                 let span = long_span(shadow_seconds);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::figures::{HOUR, SavingFigures};
 use super::{ModelRow, UsageFigures, UsageReport};
-use crate::text::{count, first_few, long_span, number};
+use crate::text::{count, first_few, long_span, rough};
 
 pub const COLUMNS: [&str; 8] =
     ["Model", "GPU-hours", "Cost", "Requests", "In time", "Hours saved", "Money saved", "Missing"];
@@ -152,7 +152,7 @@ impl UsageReport {
             ("Estimate", figures.estimated_saving.map(|saving| format!(
                 "it would have used {}, against the {} GPUs that really ran; its other figures are those of the real fleet",
                 saving.in_words(),
-                number((10.0 * figures.usage.shadow_gpu_seconds / figures.usage.shadow_seconds).round() / 10.0)
+                rough(figures.usage.shadow_gpu_seconds / figures.usage.shadow_seconds)
             ))),
             ("Not in the totals", (figures.shared_hours > 0.0).then(|| format!("the {} in which another autoscaler counted the same pods", span(figures.shared_hours)))),
             ("Missing", (figures.missing_hours > 0.0).then(|| format!(
